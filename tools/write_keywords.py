@@ -18,6 +18,8 @@ _FOR_UPDATES = ("decide", "seed", "threads", "backend")
 _WIDER = {
     "target": "str | int | Sequence[str | int]",
     "positive": "str | float | bool",
+    "time": "float | str",
+    "checkpoint_every": "float | str",
     "max_size": "str | int",
     "encoder": "PathLike",
     "sheet": "str | int",
@@ -66,7 +68,8 @@ def typed_dict(name: str, base: str, settings: list[Setting]) -> str:
 def source() -> str:
     reading = [SETTINGS[name] for name in SETTINGS if name in ReadOptions.__struct_fields__]
     updating = [SETTINGS[name] for name in _FOR_UPDATES]
-    others = [setting for setting in SETTINGS.values() if setting not in reading + updating]
+    declared = [*reading, *updating, SETTINGS["cv"]]  # Each function has its own argument for cv.
+    others = [setting for setting in SETTINGS.values() if setting not in declared]
     return (
         _HEAD
         + typed_dict("ReadSettings", "TypedDict", reading)

@@ -50,7 +50,8 @@ _FOR_FILES = (
     "target",
     "label_separator",
 )
-_PARAMETERS = [name for name in SETTINGS if name not in (*_FOR_FILES, "checkpoint_every", "seed")]
+_LEFT_OUT = (*_FOR_FILES, "checkpoint_every", "data_hash", "seed")
+_PARAMETERS = [name for name in SETTINGS if name not in _LEFT_OUT]
 _PARAMETERS += ["augment", "callbacks", "blocks"]
 _FOR_TRAINING = ("random_state", "cluster")
 
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
         """Editors see the settings as keywords. Their attributes are made at run time."""
 
         cluster: str | None
+        cv: object
         output: OutputName | None
         threads: int | None
         random_state: int | np.random.RandomState | None
@@ -69,6 +71,7 @@ if TYPE_CHECKING:
             *,
             random_state: int | np.random.RandomState | None = None,
             cluster: str | None = None,
+            cv: object = None,
             augment: Augment | None = None,
             callbacks: Sequence[Callback] | None = None,
             blocks: Sequence[Block] | None = None,
@@ -119,7 +122,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
             sample_weight: A weight for each row. A row of weight k counts as k rows.
             X_val: Inputs to validate on, in place of rows held out from `X`.
             y_val: Their labels.
-            groups: A value for each row. Rows that share one stay on one side of every split.
+            groups: A value for each row. Rows that share one stay on one side of every split. A
+                splitter in `cv` gets them.
 
         Returns:
             This estimator.
@@ -128,7 +132,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
             raise DensefitError("give X_val and y_val together")
         config, custom = self._config()
         inputs, labels = self._validated(X, y, reset=True)
-        user_data = UserData(inputs, labels, sample_weight=sample_weight, groups=groups)
+        user_data = UserData(inputs, labels, sample_weight=sample_weight, groups=groups, cv=self.cv)
         raw = user_data.read(config, may_sample=True)
         config = custom.applied_to(self._with_task(config, raw))
         validation_data = None
@@ -140,6 +144,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)
         trained.predictor = trained.predictor.decided(config.decide, None)
         trained.keep_scores({"validation": trained.validate()} if trained.validation_result else {})
+        trained.keep_out_of_fold(dataset)
         self.config_ = trained.config
         self.history_ = trained.history
         trained.validation_results = ()  # They would keep the training rows alive.
@@ -252,8 +257,8 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     """A fully connected classifier, of one class or of several labels for each row.
 
     It takes matrices, sparse matrices, data frames and images. The arguments are the settings of
-    `densefit.Config`, with `random_state` for `seed`, and `augment`, `callbacks` and `blocks` as
-    in `densefit.train`.
+    `densefit.Config`, with `random_state` for `seed`, and `cv`, `augment`, `callbacks` and
+    `blocks` as in `densefit.train`.
 
     ```python
     classifier = densefit.DenseClassifier(hidden=(64, 64), random_state=0).fit(X, y)
@@ -261,7 +266,8 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     ```
 
     Attributes:
-        model_: The densefit `Model`, which can be saved, explained and exported.
+        model_: The densefit `Model`, which can be saved, explained and exported. It also has the
+            `out_of_fold` predictions.
         config_: The settings, with those that the recipe chose filled in.
         history_: An entry for each evaluation during `fit`.
     """

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import ROOT, barely, blobs, churners, people, quick, stripes
+from helpers import ROOT, barely, blobs, churners, notices, people, quick, stripes
 from scipy.sparse import csr_array
 
 import densefit
@@ -125,3 +125,14 @@ def test_an_older_file_has_only_an_id(name):
     assert model.provenance.to_dict() == expected
     model.save("again")
     assert densefit.load("again").provenance == model.provenance
+
+
+def test_a_config_says_when_it_is_run_on_other_data():
+    people().to_csv("table.csv", index=False)
+    model = barely("table.csv", out="run", report=False)
+    for config in ("run/config.toml", model.config):
+        _, said = notices(densefit.train, people(), config=config)
+        assert not [notice for notice in said if "other data" in notice]
+        other, said = notices(densefit.train, people(seed=1), config=config)
+        assert [notice for notice in said if "recorded for other data" in notice]
+        assert other.config.data_hash == other.provenance.data_hash

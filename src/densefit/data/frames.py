@@ -38,7 +38,7 @@ class Frame(Source):
     is_table = True
 
     def recognises(self) -> bool:
-        return _is_eager_frame(self.data) or isinstance(self.data, Table)
+        return is_eager_frame(self.data) or isinstance(self.data, Table)
 
     def batches(self) -> Iterator[TableBatch]:
         if isinstance(self.data, pa.Table | pa.RecordBatch | Table):
@@ -107,7 +107,7 @@ class Records(Source):
 
 
 def is_frame(data: object) -> bool:
-    return _is_eager_frame(data) or _is_lazy_frame(data) or _is_dataset(data) or _is_stream(data)
+    return is_eager_frame(data) or _is_lazy_frame(data) or _is_dataset(data) or _is_stream(data)
 
 
 def has_column_names(data: object) -> bool:
@@ -128,7 +128,7 @@ def _holds_columns(data: Mapping[str, object]) -> bool:
     )
 
 
-def _is_eager_frame(data: object) -> bool:
+def is_eager_frame(data: object) -> bool:
     return nw.dependencies.is_into_dataframe(data) or isinstance(data, pa.RecordBatch)
 
 
@@ -165,6 +165,17 @@ def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFra
         return nw.from_dict(typed, backend=nw.get_native_namespace(inputs)).to_native()
     library = "pandas" if importlib.util.find_spec("pandas") else "pyarrow"
     return nw.from_dict(typed, backend=importlib.import_module(library)).to_native()
+
+
+def without_columns(inputs: object) -> object:
+    """As much of a data frame as `frame_like` needs: its library, and any pandas index."""
+    if nw.dependencies.is_pandas_dataframe(inputs):
+        return type(inputs)(index=inputs.index)
+    if isinstance(inputs, pa.Table | pa.RecordBatch):
+        return pa.table({})
+    if nw.dependencies.is_polars_dataframe(inputs) or nw.dependencies.is_polars_lazyframe(inputs):
+        return type(inputs)()
+    return None
 
 
 def frame_of_rows(header: Sequence[str], rows: Sequence[Sequence[object]]) -> IntoDataFrame:

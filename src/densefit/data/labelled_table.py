@@ -50,20 +50,25 @@ def find_targets(table: Table, options: ReadOptions, template: Template, notes: 
 def table_with_labels(
     table: Table, labels: np.ndarray, options: ReadOptions, template: Template
 ) -> RawDataset:
-    """Set any columns of weights and groups apart from the inputs."""
+    """Set any columns of weights, groups and folds apart from the inputs."""
     weight_name = _optional_column(table, options.weight_column, template.weight_column)
     group_name = _optional_column(table, options.group_column, template.group_column)
+    fold_name = None
+    if options.fold_column and template == Template():  # Only training has folds.
+        fold_name = table.resolve(options.fold_column)
     raw_rows = RawRows(
-        table.without([weight_name, group_name]),
+        table.without([weight_name, group_name, fold_name]),
         labels,
         required_numbers(table, weight_name) if weight_name else None,
         group_numbers(table.columns[group_name]) if group_name else None,
+        table.columns[fold_name].row_texts() if fold_name else None,
     )
     return RawDataset(
         raw_rows,
         columns=tuple(table.columns),
         weight_column=weight_name,
         group_column=group_name,
+        fold_column=fold_name,
         notes=Notes(table.notes),
     )
 
@@ -111,7 +116,7 @@ def group_numbers(cells: Cells) -> np.ndarray:
 def _guess_target(table: Table, options: ReadOptions, template: Template) -> tuple[str, str]:
     """Return the likeliest target column, and the reason to give the user."""
     pixels = PixelColumns.find(table)
-    roles = [options.id_column, options.weight_column, options.group_column]
+    roles = [options.id_column, options.weight_column, options.group_column, options.fold_column]
     taken = set(table.resolve_all(filter(None, [*roles, *(options.ignore or ())])))
     if pixels:
         taken.update(pixels.names)

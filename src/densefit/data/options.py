@@ -51,6 +51,9 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     ] | None = None
     group_column: A[str, about(
         "Rows with the same value in this column stay in the same fold.", READING)] | None = None
+    fold_column: A[str, about(
+        "A column that gives each row's fold, for your own cross-validation.", READING)
+    ] | None = None
     audit: A[bool, about(
         "Look for leakage, groups, near-duplicates and change over time.", READING)] | None = None
     header: A[bool, about("Whether a row names the columns.", READING)] | None = None

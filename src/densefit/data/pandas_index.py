@@ -67,7 +67,7 @@ def index_levels(
 
 
 def _named_by_user(options: ReadOptions) -> list[str | None]:
-    names = [options.id_column, options.group_column, options.time_column]
+    names = [options.id_column, options.group_column, options.fold_column, options.time_column]
     for several in (options.targets, options.numeric, options.categorical, options.ignore):
         names.extend(several or ())
     return names

@@ -25,6 +25,10 @@ class RawRows:
     labels: np.ndarray  # As they were given: a value for each row, or a vector for each row.
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # Rows that share a number stay on one side of a split.
+    folds: np.ndarray | None = None  # Each row's cell in the user's column of folds, as text.
+    # If these are only some of their source's rows: where each lies in it, and how many it has.
+    positions: np.ndarray | None = None
+    total: int | None = None
 
     def __post_init__(self) -> None:
         count = self.inputs.shape[0]
@@ -45,6 +49,21 @@ class RawRows:
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.labels)) if self.weights is None else self.weights
+
+    @property
+    def row_positions(self) -> np.ndarray:
+        return np.arange(len(self.labels)) if self.positions is None else self.positions
+
+    @property
+    def source_rows(self) -> int:
+        return len(self.labels) if self.total is None else self.total
+
+    @property
+    def skipped_rows(self) -> int:
+        """How many rows of a file, above the last of these, were no data, such as blank lines."""
+        if not self.table or self.table.row_numbers is None:
+            return 0
+        return int(self.table.row_numbers[-1] - 1 - self.row_positions[-1])
 
     @property
     def names(self) -> np.ndarray:
@@ -68,9 +87,23 @@ class RawRows:
     def __getitem__(self, rows: np.ndarray) -> Self:
         if rows.dtype == bool and rows.all():
             return self
-        weights = None if self.weights is None else self.weights[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        return type(self)(self.inputs[rows], self.labels[rows], weights, groups)
+        return type(self)(
+            self.inputs[rows],
+            self.labels[rows],
+            None if self.weights is None else self.weights[rows],
+            None if self.groups is None else self.groups[rows],
+            None if self.folds is None else self.folds[rows],
+            self.row_positions[rows],
+            self.source_rows,
+        )
+
+
+class Arguments(NamedTuple):
+    """The very objects that the user passed in Python, which their own splitter expects."""
+
+    inputs: object = None
+    groups: object = None
+    cv: object = None
 
 
 class Remainder(NamedTuple):
@@ -95,11 +128,13 @@ class RawDataset:
     targets: Names = ()
     weight_column: str | None = None
     group_column: str | None = None
+    fold_column: str | None = None
     has_nominal_labels: bool = False  # Whether the source declared the labels to be categories.
     is_first_batch: bool = False  # With partial_fit, later batches may fill its empty columns.
     first_index: int = 1  # The number of the first column, in a libsvm file.
     notes: Notes = field(default_factory=Notes)
     remainder: Remainder | None = None  # If `train` is only a sample.
+    arguments: Arguments = field(default_factory=Arguments)
 
     def with_column(self, name: Literal["weights", "groups"], values: np.ndarray) -> Self:
         """Give every training row one of these values, as its "weights" or its "groups"."""

@@ -176,7 +176,9 @@ def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
         return _labelled(source, whole, labels)
     distinct = np.fromiter(survey.found.values() if survey.found else (), object)
     chunks = partial(_other_rows, source, labels, positions, reservoir.count)
-    return replace(raw, remainder=Remainder(reservoir.count, positions, distinct, chunks))
+    remainder = Remainder(reservoir.count, positions, distinct, chunks)
+    sample = replace(raw.train, positions=positions, total=reservoir.count)
+    return replace(raw, train=sample, remainder=remainder)
 
 
 def _other_rows(

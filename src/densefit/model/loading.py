@@ -4,13 +4,22 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from densefit.model.history import read_history
-from densefit.model.model import HISTORY_FILE, METRICS_FILE, Model, find_model_file, metrics_from
+from densefit.model.model import (
+    HISTORY_FILE,
+    METRICS_FILE,
+    OUT_OF_FOLD_FILE,
+    Model,
+    find_model_file,
+    metrics_from,
+)
 from densefit.model.model_file import read_model_file
+from densefit.model.out_of_fold_file import read_out_of_fold
 from densefit.model.settings.config import Config, as_dict, make_config
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import ActivationFunction, Block
@@ -32,8 +41,9 @@ def load(
     ```
 
     Args:
-        path: A model file, or a run folder. A folder also gives the `history` and the whole of
-            `metrics`, and the `config` and `importances` of a model from densefit 0.2 or earlier.
+        path: A model file, or a run folder. A folder also gives the `history`, `out_of_fold` and
+            the whole of `metrics`, and the `config` and `importances` of a model from densefit 0.2
+            or earlier.
         own: The custom blocks and activations that the model was trained with, since a file holds
             no code.
         encoder: Where the model's pretrained encoder is, if that has moved.
@@ -65,6 +75,11 @@ def load(
     if summary.importances is not None:
         pairs = zip(columns, summary.importances.tolist())
         model.importances = dict(sorted(pairs, key=lambda pair: -pair[1]))
+    if Path(path, OUT_OF_FOLD_FILE).is_file():
+        folder = Path(path).absolute()
+        model.make_out_of_fold = partial(
+            read_out_of_fold, folder, predictor.task, provenance.model_id
+        )
     return model
 
 

@@ -7,7 +7,7 @@ paths, raises notices as warnings, returns data frames, and follows scikit-learn
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Self, Unpack, overload
@@ -60,6 +60,7 @@ if TYPE_CHECKING:
 MODEL_FILE = "model.safetensors"
 HISTORY_FILE = "history.csv"
 METRICS_FILE = "metrics.json"
+OUT_OF_FOLD_FILE = "out_of_fold.csv"
 _WHY_ABSENT = (
     "it comes from densefit 0.2 or earlier or from partial_fit, or max_size left no room; load its "
     "run folder, or train it again"
@@ -100,6 +101,7 @@ class Model:
         self.predictor = predictor
         self.history: list[HistoryEntry] = []
         self.metrics: Content = {}
+        self.make_out_of_fold: Callable[[], IntoDataFrame] | None = None
         self._config = config
         self._importances: Mapping[str, float] | None = None
 
@@ -118,6 +120,27 @@ class Model:
     def provenance(self) -> Provenance:
         """Where the model came from: its `version`, `model_id`, `data_hash` and `rows`."""
         return Provenance.of(self.predictor, None)
+
+    @property
+    def out_of_fold(self) -> IntoDataFrame:
+        """For each row of the training data, the prediction of networks that did not train on it.
+
+        The validation scores come from these. The frame has a row for each input row, in the same
+        order and with any pandas index. Its columns are `fold`, and then the answer with its
+        probabilities or its interval. A row that was never held out has missing values, and a row
+        that several folds held out has the prediction of the first.
+
+        Each fold has its own calibration, so ROC AUC over all these rows is often a little below
+        the reported one, which ranks them on a common scale.
+        """
+        if self.make_out_of_fold is None:
+            raise AttributeError(
+                "this model has no out-of-fold predictions. A model has them if it was just "
+                "trained and scored on held-out rows of its training data, or if it was loaded "
+                f"from a run folder with an {OUT_OF_FOLD_FILE}. They describe single rows, so "
+                "neither a model file nor a pickle holds them"
+            )
+        return self.make_out_of_fold()
 
     @property
     def importances(self) -> dict[str, float] | None:
@@ -375,10 +398,11 @@ class Model:
     def decided(self, decide: str | None = None, positive: object = None) -> Self:
         """Return a model that shares these networks, with another threshold or positive class.
 
-        Its `config` and `metrics` still describe the training, and so the earlier threshold. It
-        gives other answers, so it has a `model_id` of its own.
+        Its `config`, `metrics` and `out_of_fold` still describe the training, and so the earlier
+        threshold. It gives other answers, so it has a `model_id` of its own.
         """
         twin = copy.copy(self)
+        twin.make_out_of_fold = self.make_out_of_fold  # A copy leaves it out, as a pickle does.
         twin.predictor = self.predictor.decided(decide, positive)
         if twin.predictor is not self.predictor:
             twin.provenance = self.provenance.changed_by(decide, positive)

@@ -89,11 +89,19 @@ class Outcome:
             **decision_facts(model.predictor.task),
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
-            "split": model.split_summary,
+            "split": self._split_summary(),
             "folds": len(self.dataset.folds),
             "parameters": model.predictor.parameter_count,
             "provenance": model.provenance.to_dict(),
         }
+
+    def _split_summary(self) -> dict[str, object] | None:
+        """The two counts let `densefit.load` put out_of_fold.csv back in the data's order."""
+        summary = self.model.split_summary
+        input_rows = self.dataset.input_rows
+        if not (summary and input_rows):
+            return summary
+        return summary | {"input_rows": input_rows.total, "skipped_rows": input_rows.skipped}
 
     def _reason_not_to_compare(self) -> str | None:
         config = self.model.config

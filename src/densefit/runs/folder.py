@@ -17,7 +17,7 @@ import numpy as np
 
 from densefit.data.batches import column_names
 from densefit.model.history import history_csv
-from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE, Model
+from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE, OUT_OF_FOLD_FILE, Model
 from densefit.model.settings.scope import applicable_settings
 from densefit.model.writers import Answered, write_csv
 from densefit.support.archive import FORMAT_VERSION
@@ -33,7 +33,6 @@ from densefit.training.trained_model import TrainedModel
 
 REPORT_FILE = "report.html"
 STUDY_FILE = "study.json"
-OUT_OF_FOLD_FILE = "out_of_fold.csv"
 _RESULTS = (
     METRICS_FILE,
     REPORT_FILE,
@@ -199,7 +198,7 @@ def write_metrics(folder: Path, model: TrainedModel) -> None:
     # A single validation set is no fold, whether it was held out or the user gave it.
     if validation and validation.kind != "given":
         has_folds = len(validation.folds) > 1 or (model.config.folds or 1) > 1
-        if has_folds:
+        if has_folds or validation.kind == "user":
             write_file(
                 folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(validation, model.predictor.task)
             )
@@ -211,9 +210,9 @@ def write_metrics(folder: Path, model: TrainedModel) -> None:
 
 def _out_of_fold_csv(validation: OutOfFold, task: AnyTask) -> str:
     """The predictions from which the validation figures can be recomputed, in the data's order."""
-    order = np.argsort(validation.rows.index)
+    order = validation.data_order
     rows = validation.rows[order]
-    columns = {"fold": validation.fold_numbers[order] + 1}
+    columns = {"fold": validation.fold_labels[order]}
     columns.update(_true_columns(task, rows.labels))
     answers = validation.answers(task)
     for name, values in answers.columns.items():

@@ -91,6 +91,8 @@ class Inspection:
             roles[raw.weight_column] = "sample weights"
         if raw.group_column:
             roles[raw.group_column] = "groups"
+        if raw.fold_column:
+            roles[raw.fold_column] = "folds"
         return [self._summary(name, cells.get(name), roles.get(name, "")) for name in raw.columns]
 
     def as_toml(self) -> str:

@@ -58,6 +58,10 @@ def can_carry_on(checkpoint: Checkpoint, dataset: Dataset, folder: object) -> bo
                 "data differently, or the data has changed. It starts again with its own settings"
             )
         return is_same_data
+    if not is_same_data and dataset.folds.kind == "user":
+        raise DensefitError(
+            f"the data or its folds have changed since the run in {folder} was stopped"
+        )
     if not is_same_data:
         raise DensefitError(f"the data has changed since the run in {folder} was stopped")
     if setup.test_fingerprint != dataset.test_fingerprint:

@@ -77,6 +77,7 @@ def train(
     test: object = None,
     sample_weight: object = None,
     groups: object = None,
+    cv: object = None,
     config: Config | PathLike | None = None,
     out: PathLike | bool | None = None,
     overwrite: bool = False,
@@ -109,12 +110,15 @@ def train(
         test: Rows to score the finished model on, in the same forms.
         sample_weight: A weight for each row. A row of weight k counts as k rows.
         groups: A value for each row. Rows that share one stay on one side of every split.
+        cv: Your own folds, as scikit-learn takes them: a number, a splitter, or pairs of (train,
+            test) positions in `data`. A splitter gets the `groups`. In a table, `fold_column` can
+            name a column of folds instead.
         config: A `Config` or a TOML file. Any `keywords` override it.
         out: A run folder to write, or True for a new one under `runs/`. Without it, nothing is
             written.
         overwrite: Whether to replace a run that `out` already holds.
         resume: The folder of an interrupted run to carry on. Pass again only data that came from
-            memory, and any code of your own.
+            memory, any splitter, and any code of your own.
         report: False leaves the HTML report out of the run folder.
         progress: Whether to show a summary and a progress bar, in a terminal or a notebook.
         cluster: The address of a Dask scheduler, whose workers then train a table's networks.
@@ -135,10 +139,10 @@ def train(
         Interrupted: Ctrl-C was pressed. The error holds the best model so far.
     """
     arguments = {**keywords, "callbacks": callbacks, "augment": augment, "blocks": blocks}
-    user_data = UserData(data, labels, validation_data, test, sample_weight, groups)
+    user_data = UserData(data, labels, validation_data, test, sample_weight, groups, cv)
     if resume is None:
         checkpoint = None
-        request, custom = read_settings(config, arguments)
+        request, custom = read_settings(config, {**arguments, "cv": cv})
         destination = Destination(out, overwrite, user_data.paths, config)
     else:
         custom, settings = CustomComponents.from_arguments(arguments)
@@ -280,6 +284,7 @@ def conclude(
     model.conclusion = outcome.conclusion()
     if outcome.verdict.is_alarm:
         notify(outcome.verdict.text)
+    model.keep_out_of_fold(dataset)
     if folder:
         model.metrics["importances"] = model.importances
         write_metrics(folder, model)
@@ -342,6 +347,8 @@ def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
     if model.validation_result:
         rows["validation"] = model.validation_result.rows
         model.evaluations["validation"] = model.validate()
+        if model.validation_result.kind == "user":
+            model.fold_evaluations = model.validation_result.evaluate_folds(model.predictor.task)
     if dataset.test:
         rows["test"] = dataset.test
         model.evaluations["test"] = model.evaluate_rows(dataset.test)

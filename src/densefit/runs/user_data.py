@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from densefit.data.cells import Cells
 from densefit.data.labelled_table import group_numbers
 from densefit.data.options import Template
 from densefit.data.passwords import without_password
-from densefit.data.raw_dataset import RawDataset
+from densefit.data.raw_dataset import Arguments, RawDataset
 from densefit.data.sources import NO_TEMPLATE, load_dataset
 from densefit.data.tables.parts import input_files, is_pattern
 from densefit.model.settings.config import Config
@@ -25,6 +26,7 @@ class UserData(NamedTuple):
     test: object = None
     sample_weight: object = None
     groups: object = None
+    cv: object = None
 
     @property
     def paths(self) -> list[Path]:
@@ -40,7 +42,8 @@ class UserData(NamedTuple):
     ) -> RawDataset:
         """Read the training data, as a trained model would if its `template` is given.
 
-        With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once.
+        With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once, or
+        the user's own folds must score them all.
         """
         if self.data is None:
             raise DensefitError("give the data to train on, such as a CSV file")
@@ -53,7 +56,7 @@ class UserData(NamedTuple):
                     "Without that, densefit holds rows out by itself, and --validation 0.2 sets "
                     "their share"
                 )
-        if request.optimiser == "lbfgs":
+        if request.optimiser == "lbfgs" or request.has_user_folds:
             may_sample = False
         raw = load_dataset(self.data, self.labels, request, template, may_sample)
         if self.sample_weight is not None:
@@ -61,7 +64,8 @@ class UserData(NamedTuple):
         if self.groups is not None:
             groups = Cells.from_numpy(np.ravel(self.groups))  # type: ignore[call-overload]
             raw = raw.with_column("groups", group_numbers(groups))
-        return raw
+        inputs = self.data[0] if isinstance(self.data, tuple) else self.data
+        return replace(raw, arguments=Arguments(inputs, self.groups, self.cv))
 
     def given(self) -> dict[str, object]:
         return {name: source for name, source in self._asdict().items() if source is not None}
@@ -69,7 +73,7 @@ class UserData(NamedTuple):
     def locations(self) -> dict[str, str]:
         """Names and absolute paths to read the same data again; none if any came from memory."""
         locations = {}
-        for name, source in self.given().items():
+        for name, source in self._replace(cv=None).given().items():
             if not isinstance(source, str | os.PathLike):
                 return {}
             locations[name] = _location(os.fspath(source))

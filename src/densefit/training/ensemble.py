@@ -102,7 +102,7 @@ def config_to_repeat(trainer: Trainer, specs_tried: list[int]) -> Config:
     """The settings with which a later run repeats this one exactly, without a clock."""
     config = trainer.plan.config
     first = trainer.first
-    changes: dict[str, object] = {}
+    changes: dict[str, object] = {"data_hash": trainer.dataset.checksum.hash}
     if len(first.stages) == TIMED_STAGES:
         stages: list[int] = []
         for fold_number in range(len(trainer.all_folds)):

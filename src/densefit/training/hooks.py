@@ -92,7 +92,7 @@ class CustomComponents:
         if lacks_kernels and config.device in (None, "cpu"):
             config = fill(config, backend="numpy")
         # Callbacks and custom components are written for one particular network, so they get one.
-        if self.roles or self.callbacks or self.initialiser:
+        if (self.roles or self.callbacks or self.initialiser) and not config.has_user_folds:
             config = fill(config, folds=1)
         return config
 

@@ -29,6 +29,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from densefit.data.fold_labels import FoldLabel
 from densefit.features.rows import Rows, has_new_value
 from densefit.model.member import Member
 from densefit.tasks.choice import AnyTask
@@ -104,6 +105,17 @@ class OutOfFold:
         return fold_of_each_row(self.folds)
 
     @property
+    def fold_labels(self) -> np.ndarray:
+        """For each row, what the user knows its fold by."""
+        return np.array(self.folds.labels, object)[self.fold_numbers]
+
+    @property
+    def data_order(self) -> np.ndarray:
+        """Sorts the rows as the data has them. A row that several folds hold out goes by fold."""
+        ranks = np.argsort(np.argsort(self.folds.labels))
+        return np.lexsort((ranks[self.fold_numbers], self.rows.index))
+
+    @property
     def calibration_parts(self) -> np.ndarray:
         """Several folds are merged into a few parts. The rows of one are divided at random."""
         if np.ptp(self.fold_numbers):
@@ -157,6 +169,14 @@ class OutOfFold:
             (in_part, rows[in_part].evaluate(part_task, self.outputs[in_part]))
             for in_part, part_task in self._part_tasks(task)
         )
+
+    def evaluate_folds(self, task: AnyTask) -> dict[FoldLabel, Evaluation]:
+        """Each fold's own validation figures, in the order of the folds' labels."""
+        evaluations = {}
+        for number in np.argsort(self.folds.labels):
+            of_fold = self.restricted_to(self.fold_numbers == number)
+            evaluations[self.folds.labels[number]] = of_fold.evaluate(task)
+        return evaluations
 
     def answers(self, task: AnyTask) -> Answers:
         """For each row, the answer that the validation figures rest on.

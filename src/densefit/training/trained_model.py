@@ -1,11 +1,13 @@
 """What a run returns: a model that still knows how its training went, or an error that holds it."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from densefit.data.fold_labels import FoldLabel
 from densefit.features.rows import Rows
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model, metrics_from
@@ -13,6 +15,7 @@ from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config
 from densefit.model.training_summary import SCORED_PARTS
 from densefit.support.errors import DensefitError
+from densefit.support.formatting import finite
 from densefit.tasks.evaluation import Evaluation
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.splits.dataset import Dataset
@@ -58,8 +61,9 @@ class TrainedModel(Model):
         # One for each kind of split, with the reported one first.
         self.validation_results = validation_results
         self._split_reason = _split_reason(validation_results)
-        # `densefit.train` fills in these three, and the metrics.
+        # `densefit.train` fills in these four, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
+        self.fold_evaluations: dict[FoldLabel, Evaluation] = {}  # If the folds are the user's.
         self.conclusion = Conclusion()
         self.folder: Path | None = None
 
@@ -80,6 +84,14 @@ class TrainedModel(Model):
                 f"The validation figures are for {_describe_rows(reported)}; "
                 f"{_describe_rows(other)} get {other.evaluation.headline.brief}."
             )
+        if len(self.fold_evaluations) > 1:
+            headline = self.evaluations["validation"].headline
+            scores = []
+            for label, evaluation in self.fold_evaluations.items():
+                value = evaluation.measure(headline.name).value
+                score = "undefined" if finite(value) is None else headline.format(value)
+                scores.append(f"{score} in {label!r}")
+            notes.append(f"Fold by fold, {headline.title} is {', '.join(scores)}.")
         return notes
 
     @property
@@ -88,12 +100,18 @@ class TrainedModel(Model):
         if not self.validation_results:
             return None
         reported, *others = self.validation_results
-        return {
+        summary: dict[str, object] = {
             "kind": reported.kind,
             "columns": list(reported.columns),
             "reason": f"{self._split_reason}.",
             "others": {other.kind: other.evaluation.summary() for other in others},
         }
+        if self.fold_evaluations:
+            summary["folds"] = [
+                {"fold": label, **evaluation.to_dict()}
+                for label, evaluation in self.fold_evaluations.items()
+            ]
+        return summary
 
     @property
     def kept_check(self) -> HistoryEntry | None:
@@ -126,6 +144,21 @@ class TrainedModel(Model):
         summaries = {name: evaluation.summary() for name, evaluation in evaluations.items()}
         self.metrics = metrics_from(self.predictor, dict.fromkeys(SCORED_PARTS) | summaries)
 
+    def keep_out_of_fold(self, dataset: Dataset) -> None:
+        """Keep what `out_of_fold` gives: the answers behind the validation figures."""
+        validation = self.validation_result
+        if not validation or validation.kind == "given":
+            return
+        answers = validation.answers(self.predictor.task)
+        order = validation.data_order
+        columns = {"fold": validation.fold_labels[order]}
+        for name, values in answers.columns.items():
+            if name != "temperature":
+                columns[name] = values[order]
+        assert dataset.input_rows
+        index = validation.rows.index[order]
+        self.make_out_of_fold = partial(dataset.input_rows.frame, index, columns)
+
     def validate(self, with_class_weights: bool = False) -> Evaluation:
         """The evaluation on the validation rows, at the model's present threshold."""
         assert self.validation_result
@@ -137,7 +170,13 @@ class TrainedModel(Model):
 
     def __getstate__(self) -> dict[str, object]:
         """The validation rows share their array with the training rows, which must not be kept."""
-        emptied = {"validation_results": (), "evaluations": {}, "conclusion": Conclusion()}
+        emptied: dict[str, object] = {
+            "validation_results": (),
+            "evaluations": {},
+            "fold_evaluations": {},
+            "conclusion": Conclusion(),
+            "make_out_of_fold": None,
+        }
         return vars(self) | emptied
 
 

@@ -213,7 +213,7 @@ def dataset_from_lists(
         inputs = pictures[owners[kept] == part]
         if listed.source:
             return replace(listed.source.train[rows], inputs=inputs)
-        return RawRows(inputs, listed.labels[rows])
+        return RawRows(inputs, listed.labels[rows], positions=np.flatnonzero(rows), total=len(rows))
 
     train = rows_of("train")
     assert train

@@ -45,6 +45,7 @@ AUGMENTATION = "Augmentation"
 OPTIMISER = "Optimiser"
 VALIDATION = "Validation"
 
+MOST_FOLDS = 50
 LENGTHS = ("time", "epochs", "steps", "stages")
 # Overriding a setting opens those again that were worked out from it.
 _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
@@ -53,8 +54,10 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "device": ("backend", "precision"),
     "backend": ("precision",),
     "activation": ("first_activation",),
-    "folds": ("validation", "refit", "stages"),
-    "validation": ("folds",),
+    "folds": ("validation", "refit", "stages", "cv"),
+    "fold_column": ("folds", "validation", "refit", "stages", "cv"),
+    "cv": ("folds", "validation", "refit", "stages"),
+    "validation": ("folds", "cv"),
     "diversify": ("members",),
     "target": ("task", "loss", "metric", "positive"),
 }
@@ -134,6 +137,9 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         Precision, about("The number format of training's matrix products.", RUN)
     ] | None = None
     checkpoint_every: Annotated[Amount, about("Seconds between checkpoints.", RUN)] | None = None
+    data_hash: Annotated[
+        str, about("The hash of the data that these settings were chosen for.", RUN)
+    ] | None = None
 
     hidden: Annotated[
         Counts, about("Units in each hidden layer. none gives a linear model.", NETWORK)
@@ -288,7 +294,17 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] | None = None
 
     folds: Annotated[
-        int, about("Cross-validation folds. 1 trains a single network.", VALIDATION, ge=1, le=50)
+        int,
+        about(
+            "Cross-validation folds. 1 trains a single network.", VALIDATION, ge=1, le=MOST_FOLDS
+        ),
+    ] | None = None
+    cv: Annotated[
+        Annotated[int, Meta(ge=2, le=MOST_FOLDS)] | Literal["custom"],
+        about(
+            "So many folds, as scikit-learn cuts them. custom stands for folds given in Python.",
+            VALIDATION,
+        ),
     ] | None = None
     members: Annotated[
         Names,
@@ -329,6 +345,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     def to_dict(self) -> dict[str, object]:
         """The settings that are not open, as trackers such as MLflow take them."""
         return as_dict(self)
+
+    @property
+    def has_user_folds(self) -> bool:
+        return bool(self.fold_column or self.cv)
 
     @property
     def reads_text(self) -> bool:
@@ -470,6 +490,8 @@ def checked(name: str, value: object) -> Any:
     except msgspec.ValidationError as error:
         if hint := value_hint(name, value):
             rule = hint
+        elif name == "cv":
+            rule = f"give from 2 to {MOST_FOLDS} folds, a splitter, or pairs of indices"
         elif setting.choices:
             rule = f"choose from {', '.join(setting.choices)}"
         else:
@@ -487,6 +509,8 @@ def _respelled(setting: Setting, value: object) -> object:
         return _target_names(value)
     if setting.name in ("time", "checkpoint_every") and isinstance(value, str):
         value = _in_seconds(value)
+    if setting.name == "cv" and _is_custom_cv(value):
+        return "custom"
 
     is_text = setting.kinds == (str,)
     # Dropout is either one rate or a list. Other lists may be written as their only item.
@@ -508,6 +532,11 @@ def _respelled(setting: Setting, value: object) -> object:
     if is_text and isinstance(value, int | float):
         return as_text(value)
     return value
+
+
+def _is_custom_cv(cv: object) -> bool:
+    """Whether it is a splitter or pairs of indices, which a config cannot hold."""
+    return not isinstance(cv, str) and (hasattr(cv, "split") or np.iterable(cv))
 
 
 def _target_names(value: object) -> list[str] | str | None:

@@ -38,6 +38,8 @@ class ReadSettings(TypedDict, total=False):
     """A column, such as years insured, that the target is proportional to."""
     group_column: str | None
     """Rows with the same value in this column stay in the same fold."""
+    fold_column: str | None
+    """A column that gives each row's fold, for your own cross-validation."""
     audit: bool | None
     """Look for leakage, groups, near-duplicates and change over time."""
     header: bool | None
@@ -90,7 +92,7 @@ class Settings(UpdateSettings, total=False):
     """The score to aim for, and to lead with."""
     positive: str | float | bool | None
     """The class to look for. Of two, the default is yes or 1, or else the rarer."""
-    time: float | None
+    time: float | str | None
     """The time to spend, such as 90s, 5m or 1.5h. A bare number is seconds."""
     epochs: int | None
     """Passes over the data; iterations for L-BFGS."""
@@ -104,8 +106,10 @@ class Settings(UpdateSettings, total=False):
     """Where to train."""
     precision: Literal["float32", "bfloat16"] | None
     """The number format of training's matrix products."""
-    checkpoint_every: float | None
+    checkpoint_every: float | str | None
     """Seconds between checkpoints."""
+    data_hash: str | None
+    """The hash of the data that these settings were chosen for."""
     hidden: Sequence[int] | int | str | None
     """Units in each hidden layer. none gives a linear model."""
     activation: Literal["relu", "sigmoid", "tanh", "gelu", "silu", "abs", "custom"] | ActivationFunction | None

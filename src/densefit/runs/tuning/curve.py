@@ -59,6 +59,7 @@ def curve(
     test: object = None,
     sample_weight: object = None,
     groups: object = None,
+    cv: object = None,
     config: Config | PathLike | None = None,
     out: PathLike | bool | None = None,
     overwrite: bool = False,
@@ -75,8 +76,8 @@ def curve(
         smallest: The number of rows in the first size.
         convergence: Whether the report also plots each size's training.
     """
-    base, custom = read_settings(config, keywords)
-    user_data = UserData(data, labels, validation_data, test, sample_weight, groups)
+    base, custom = read_settings(config, {**keywords, "cv": cv})
+    user_data = UserData(data, labels, validation_data, test, sample_weight, groups, cv)
     destination = Destination(out, overwrite, user_data.paths, config)
     destination.refuse_if_taken()
     raw = user_data.read(base)

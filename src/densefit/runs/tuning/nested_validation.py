@@ -19,12 +19,15 @@ from densefit.training.splits.folds import Fold
 from densefit.training.splits.prepare import prepare_with_validation
 
 
-def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dataset, Rows]:
+def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dataset, Rows | None]:
     """Return a dataset for the trials, and validation rows of the whole one that are not in it.
 
     The first fold of the kind that `train` reports gives those rows, so in time they are the
-    latest. The others are divided by what the audit found in the whole data.
+    latest. The others are divided by what the audit found in the whole data. The user's own folds
+    stay as they are, so no rows are reserved from those.
     """
+    if dataset.folds.kind == "user":
+        return replace(dataset, test=None), None
     fold = dataset.reported_folds[0]
     assert fold.scored
     if dataset.reported_folds.kind == "given":

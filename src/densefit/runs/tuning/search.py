@@ -85,6 +85,7 @@ def search(
     test: object = None,
     sample_weight: object = None,
     groups: object = None,
+    cv: object = None,
     config: Config | PathLike | None = None,
     out: PathLike | bool | None = None,
     overwrite: bool = False,
@@ -111,15 +112,23 @@ def search(
     if trials < 1 or sampler not in ("tpe", "random"):
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
-    base, custom = read_settings(config, {**given, **constants})
+    base, custom = read_settings(config, {**given, "cv": cv, **constants})
     if "refit" in varied and base.folds is None:  # Only a single network can be refitted.
         base = msgspec.structs.replace(base, folds=1)
-    user_data = UserData(data, labels, validation_data, test, sample_weight, groups)
+    user_data = UserData(data, labels, validation_data, test, sample_weight, groups, cv)
     raw = user_data.read(base)
     dataset, definition, out = _find_study(raw, user_data, base, varied, out, overwrite)
     for_trials, reserved = reserve_rows(dataset, raw, definition.base)
-    scope = f"{counted(len(reserved), 'row')} that no trial was trained or ranked on"
-    announce(Notes(dataset.notes).tell(f"The validation figures are for {scope}"), progress)
+    notes = Notes(dataset.notes)
+    if reserved:
+        scope = f"{counted(len(reserved), 'row')} that no trial was trained or ranked on"
+        notes.tell(f"The validation figures are for {scope}")
+    else:
+        scope = (
+            "your folds, which also choose the best trial and so flatter it; a test set does not"
+        )
+        notes.warn(f"The validation figures are for {scope}")
+    announce(notes, progress)
 
     stored = read_study(Path(out)) if out and not overwrite else None
     may_replace = stored.may_replace if stored else lambda _path: False
@@ -143,7 +152,8 @@ def search(
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
         model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
-        model.validation_results = on_reserved_rows(model.validation_results, reserved)
+        if reserved:
+            model.validation_results = on_reserved_rows(model.validation_results, reserved)
         section = _section(study, scope, dataset.task.metric or dataset.task.score_name)
         if folder:
             sentence, command = describe_reuse(folder, data)
@@ -264,7 +274,7 @@ def _log_trial(number: int, trial: Trial, base: Config) -> None:
     result = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
     if base.metric and trial.score is not None:
         result = f"validation {title_of(base.metric)} {format_number(trial.score)}"
-    announce(Notes().tell(f"Trial {number}: {result}; {describe_settings(trial)}"), False)
+    announce(Notes().detail(f"Trial {number}: {result}; {describe_settings(trial)}"), False)
 
 
 def describe_settings(trial: Trial) -> str:

@@ -30,6 +30,7 @@ ValidatedSpace = dict[str, Range | list[object]]
 # These decide what the validation rows are, so trials that varied them could not be compared.
 _FIXED_GROUPS = ("Reading files",)
 _FIXED = {"validation", "threads", "device", "backend", "recipe", "folds", "task", "loss"}
+_FIXED |= {"cv", "data_hash"}
 _FIXED |= {"positive", "decide"}  # These change no loss.
 
 

@@ -154,7 +154,7 @@ def _check_members(request: Config, dataset: Dataset) -> None:
 
 
 def _check_held_out_rows(request: Config, dataset: Dataset) -> None:
-    if request.refit and dataset.first_validation and not dataset.validation_share:
+    if request.refit and dataset.validation_folds.kind == "given":
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     need_validation = ["patience", "keep_best", "calibrate"]
     if request.decide:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from densefit.data.checksum import DataChecksum
+from densefit.data.input_rows import InputRows
 from densefit.features.rows import Rows
 from densefit.features.schema_choice import AnySchema
 from densefit.support.notices import Notes
@@ -38,6 +39,7 @@ class Dataset:
     # If the table is large, the folds hold only a sample of it, and its other rows are here.
     stored: StoredRows | None = None
     checksum: DataChecksum = field(default_factory=DataChecksum)  # Of all the labelled rows.
+    input_rows: InputRows | None = None
 
     def without_given_rows(self) -> Self:
         """The dataset as the networks see it, whose first rows are those of `folds`."""
@@ -84,6 +86,8 @@ class Dataset:
         """The rows of the training data, whether the first fold trains on them or not."""
         if self.validation_folds.kind == "given":
             return self.first_train
+        if self.folds.kind == "user":  # A fold of theirs need not have every row.
+            return self.folds.fitted
         return self.validation_folds[0].fitted
 
     @property
@@ -101,7 +105,11 @@ class Dataset:
     def fingerprint(self) -> str:
         """Tells whether a stopped run or search is carried on with the same data."""
         stored = self.stored.fingerprint if self.stored else ""
-        return _digest(_task_identity(self.task) + stored, self.first_train, self.first_validation)
+        parts = [self.first_train, self.first_validation]
+        if self.folds.kind == "user":  # Their other folds do not follow from the first.
+            for fold in self.folds.folds[1:]:
+                parts += [fold.train, fold.validation]
+        return _digest(_task_identity(self.task) + stored, *parts)
 
     @cached_property
     def test_fingerprint(self) -> str:

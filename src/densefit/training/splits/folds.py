@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
+from densefit.data.fold_labels import FoldLabel
 from densefit.features.rows import Rows, joined
 from densefit.support.errors import DensefitError
 from densefit.tasks.classes import ClassWeight, class_weight_factors
 from densefit.tasks.task import Task
 
 # Which rows are held out: none, the user's validation set, random rows, whole groups, later rows,
-# or all the rows of some values of a column. metrics.json shows these words.
-FoldKind = Literal["none", "given", "random", "groups", "time", "new entities"]
+# all the rows of some values of a column, or the user's own folds. metrics.json shows these words.
+FoldKind = Literal["none", "given", "random", "groups", "time", "new entities", "user"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Fold:
     train: Rows
     validation: Rows | None = None
     unseen: Rows | None = None
+    label: FoldLabel | None = None  # The user's own number or name for the fold.
 
     @property
     def scored(self) -> Rows | None:
@@ -48,6 +51,9 @@ class Fold:
     def _weighted(self, rows: Rows, task: Task, class_weight: ClassWeight) -> Rows:
         training = (self.train.labels, self.train.weights)
         weights = rows.weights * class_weight_factors(task, class_weight, rows.labels, training)
+        if not weights.any() and class_weight == "balanced":
+            # These rows are all of classes that training lacks, as the user's own folds allow.
+            weights = rows.weights
         if not weights.any():
             raise DensefitError("class_weight gives every row a weight of zero")
         # With a mean weight of 1, the optimiser's steps keep their size.
@@ -82,6 +88,21 @@ class Folds:
     def scored(self) -> Rows:
         """The scored rows of each fold in turn. Some fold must have any."""
         return joined([fold.scored for fold in self.folds if fold.scored])
+
+    @cached_property
+    def fitted(self) -> Rows:
+        """Each row that any fold trains or validates on, once. They must be of the same array."""
+        rows = joined([fold.fitted for fold in self.folds])
+        _, firsts = np.unique(rows.index, return_index=True)
+        return rows[firsts]
+
+    @property
+    def labels(self) -> list[FoldLabel]:
+        """What the user knows each fold by. densefit numbers its own from 1."""
+        return [
+            number if fold.label is None else fold.label
+            for number, fold in enumerate(self.folds, start=1)
+        ]
 
     def with_folds(self, folds: Iterable[Fold]) -> Self:
         return replace(self, folds=tuple(folds))

@@ -5,12 +5,13 @@ from dataclasses import replace
 import msgspec
 
 from densefit.data.checksum import DataChecksum
+from densefit.data.input_rows import InputRows
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.rows import IdColumn, Rows
 from densefit.features.tables.schema import TableSchema
 from densefit.model.settings.config import Config
 from densefit.model.settings.folds import fold_counts, validation_share, wants_validation
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
 from densefit.training.splits.audit import audit
@@ -28,6 +29,7 @@ from densefit.training.splits.training_rows import (
     with_schema_for_groups,
     with_schema_for_individuals,
 )
+from densefit.training.splits.user_folds import Split, fold_notices, read_splits, user_folds
 
 
 def prepare(
@@ -53,9 +55,11 @@ def prepare(
     """
     reading = read_training_rows(raw, request, task, for_estimator)
     checksum = DataChecksum.of(reading.raw.train)
+    has_validation_set = validation_data is not None or raw.validation is not None
+    splits = read_splits(raw, reading, request, has_validation_set)
     holds_rows_out = _holds_rows_out(raw, request, validation_data, test_data)
     may_divide_counts = holds_rows_out and request.audit is not False and not raw.remainder
-    if not dependence and may_divide_counts and is_frequency_table(reading):
+    if may_divide_counts and not (dependence or splits) and is_frequency_table(reading):
         reading = with_counted_rows(reading)
 
     if not dependence:
@@ -79,10 +83,16 @@ def prepare(
     )
     test = read_given_set(test_data, raw.test, "the test data", reading, dependence, notes)
 
-    dataset = _split(reading, request, validation, dependence)
-    dataset = replace(dataset, test=test, notes=notes, checksum=checksum)
+    dataset = _split(reading, request, validation, dependence, splits, notes)
+    input_rows = InputRows.of(reading.raw.train, raw.arguments.inputs)
+    dataset = replace(dataset, test=test, notes=notes, checksum=checksum, input_rows=input_rows)
     if stores:
         dataset = _with_stored_rows(dataset, reading)
+        if request.data_hash not in (None, dataset.checksum.hash):
+            notes.warn(
+                "This config was recorded for other data, and holds the choices that were made for "
+                "that. For the best model of this data, give only your own settings"
+            )
 
     notes = Notes().tell(_headline(dataset)).merge(notes)
     if not dataset.has_ordinary_split:
@@ -108,16 +118,26 @@ def prepare_with_validation(
 def _holds_rows_out(raw: RawDataset, request: Config, *given_sets: object) -> bool:
     has_sets = any(source is not None for source in (raw.validation, raw.test, *given_sets))
     has_folds = request.folds is not None and request.folds > 1
-    return has_sets or has_folds or wants_validation(request)
+    return has_sets or has_folds or request.has_user_folds or wants_validation(request)
 
 
 def _split(
-    reading: Reading, request: Config, validation: Rows | None, dependence: Dependence
+    reading: Reading,
+    request: Config,
+    validation: Rows | None,
+    dependence: Dependence,
+    splits: list[Split],
+    notes: Notes,
 ) -> Dataset:
-    """Divide the rows into folds. `validation` is the user's own set, if they gave one."""
+    """Divide the rows into folds. `validation` and `splits` are the user's, if they gave any."""
     ids = IdColumn.of(reading.raw.train, reading.schema)
     rows = replace(reading.rows, groups=dependence.groups, ids=ids)
     task = rows.fit_constant(reading.task)
+    if splits:
+        folds = user_folds(splits, rows, reading, request, notes)
+        notes.warn(*fold_notices(folds, reading, dependence))
+        return Dataset(reading.raw.name, reading.schema, task, folds, dependence=dependence)
+
     strata = task.strata(rows.labels)
     total = reading.raw.remainder.total if reading.raw.remainder else len(rows)
     parts, count = fold_counts(request, reading.schema, total, task.width)
@@ -165,7 +185,10 @@ def _with_stored_rows(dataset: Dataset, reading: Reading) -> Dataset:
 def _headline(dataset: Dataset) -> str:
     folds = len(dataset.validation_folds)
     validation_rows = len(dataset.first_validation) if dataset.first_validation else 0
-    if folds > 1:
+    has_user_folds = dataset.folds.kind == "user"
+    if folds > 1 and has_user_folds:
+        sizes = [f"{len(dataset.labelled):,} training"]
+    elif folds > 1:
         sizes = [f"{dataset.training_rows + validation_rows:,} training"]
     elif validation_rows:
         sizes = [f"{dataset.training_rows:,} training", f"{validation_rows:,} validation"]
@@ -174,6 +197,8 @@ def _headline(dataset: Dataset) -> str:
     if dataset.test:
         sizes.append(f"{len(dataset.test):,} test")
     headline = f"Read {dataset.name}: {', '.join(sizes)} {dataset.schema.noun}"
-    if folds > 1:
+    if has_user_folds:
+        headline += f" in your {counted(folds, 'fold')}"
+    elif folds > 1:
         headline += f" in {folds} folds"
     return f"{headline}. Task: {dataset.task.description}"

@@ -31,6 +31,8 @@ _MOST_CELLS_FOR_FOLDS = 5_000_000
 
 def prepare_new_rows(raw: RawDataset, predictor: Predictor, request: Config) -> Dataset:
     """Encode and split the rows. The dataset's schema is the model's, extended to cover them."""
+    if request.fold_column:
+        raise DensefitError("an update holds out rows of its own choice, so give no fold_column")
     schema = predictor.schema
     task = predictor.task.uncalibrated()
     reading = Reading.of(raw, schema, task, "the data")
