@@ -37,7 +37,7 @@ from densefit.data.tables.columnar import Feather, Parquet
 from densefit.data.tables.databases import DuckDb, Postgres, Sqlite
 from densefit.data.tables.json_files import Json
 from densefit.data.tables.libsvm import Libsvm
-from densefit.data.tables.parts import Parts, RunFolder
+from densefit.data.tables.parts import Parts, RefusedRunFolder
 from densefit.data.tables.pipe import Pipe
 from densefit.data.tables.statistical import StatisticalFile
 from densefit.data.tables.text import DelimitedText
@@ -86,7 +86,7 @@ SOURCES: list[type[Source]] = [
     NpyFile,
     NpzFile,
     NpyFolder,
-    RunFolder,
+    RefusedRunFolder,
     Parts,
     PictureFolder,  # Any other folder.
     Parquet,
@@ -155,12 +155,12 @@ def options_for(data: object, options: Options) -> Options:
     return options if is_database else plain
 
 
-def as_inputs(data: object, columns: Names = ()) -> Inputs:
+def as_inputs(data: object, columns: Names = (), options: ReadOptions = NO_OPTIONS) -> Inputs:
     """Read inputs without labels: frames and records as a `Table`, and the rest as an array.
 
     A pandas index is read only if it holds one of a model's `columns`.
     """
-    source = open_source(data, template=Template(columns))
+    source = open_source(data, options, Template(columns))
     source.is_for_training = False
     return source.read()
 

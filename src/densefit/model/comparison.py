@@ -110,34 +110,11 @@ class Comparison:
         """Both evaluations must be of the same rows, with the same weights and groups."""
         asked = {a.scored.metric, b.scored.metric} - {None}
         metric = asked.pop() if len(asked) == 1 else None
-        ours = a.judged_by(metric).comparables()
-        theirs = b.judged_by(metric).comparables()
-        if metric == "log_loss":
-            metric = "loss"
-        # A metric cannot be paired if it skips other rows for each model, as log loss does when
-        # only one of them knows a class.
-        names = [
-            name
-            for name in ours.keys() & theirs.keys()
-            if np.allclose(ours[name].estimate.leverages, theirs[name].estimate.leverages, atol=0)
-        ]
-
-        if not names:  # One side has only its answers, and the other has a threshold.
-            ours = a.judged_by("accuracy").comparables()
-            theirs = b.judged_by("accuracy").comparables()
-            names = ["accuracy"]
-
-        def rank(name: str) -> tuple[bool, int, bool, str]:
-            """Each model lists its own loss first. Neither's order prevails, so they may swap."""
-            place = list(ours).index(name) + list(theirs).index(name)
-            return name != metric, place, name != "rmse", name
-
-        differences = {
-            name: Difference.between(ours[name], theirs[name], a.sample_design)
-            for name in sorted(names, key=rank)
-        }
+        differences = _paired_differences(a, b, metric)
         differences |= criterion_differences(a, b)
-        deciding = metric if metric in differences else None
+        deciding = _compared_as(metric)
+        if deciding not in differences:
+            deciding = None
         return cls(a, b, differences, changed_decisions(a, b), deciding)
 
     @property
@@ -261,6 +238,37 @@ class Comparison:
             for name, metric in self.differences.items()
         ]
         return frame_of_rows(("metric", "a", "b", "difference", "low", "high", "winner"), rows)
+
+
+def _paired_differences(a: Evaluation, b: Evaluation, metric: str | None) -> dict[str, Difference]:
+    """The difference in each metric that both sides have, with the user's `metric` first."""
+    ours = a.judged_by(metric).comparables()
+    theirs = b.judged_by(metric).comparables()
+    # A metric cannot be paired if it skips other rows for each model, as log loss does when only
+    # one of them knows a class.
+    names = [
+        name
+        for name in ours.keys() & theirs.keys()
+        if np.allclose(ours[name].estimate.leverages, theirs[name].estimate.leverages, atol=0)
+    ]
+    if not names:  # One side has only its answers, and the other has a threshold.
+        ours = a.judged_by("accuracy").comparables()
+        theirs = b.judged_by("accuracy").comparables()
+        names = ["accuracy"]
+
+    def rank(name: str) -> tuple[bool, int, bool, str]:
+        """Each model lists its own loss first. Neither's order prevails, so they may swap."""
+        place = list(ours).index(name) + list(theirs).index(name)
+        return name != _compared_as(metric), place, name != "rmse", name
+
+    return {
+        name: Difference.between(ours[name], theirs[name], a.sample_design)
+        for name in sorted(names, key=rank)
+    }
+
+
+def _compared_as(metric: str | None) -> str | None:
+    return "loss" if metric == "log_loss" else metric
 
 
 def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]:

@@ -99,7 +99,7 @@ class Member(msgspec.Struct, frozen=True, dict=True):
         rows: Encoded | Array,
         chosen: Array,
         pool: ThreadPool,
-        views: Sequence[View] = (View(),),
+        views: Sequence[View],
         piece_size: int = PIECE_SIZE,
         sparse: "csr_array | None" = None,
     ) -> Array:

@@ -31,15 +31,10 @@ from densefit.model.history import HistoryEntry
 from densefit.model.model_file import write_model_file
 from densefit.model.predictor import Predictor
 from densefit.model.provenance import Provenance
+from densefit.model.reference_group import reference_group
 from densefit.model.settings.config import Config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
-from densefit.model.shapley import (
-    about_background,
-    background_notices,
-    explain,
-    refuse_unexplainable,
-    representatives,
-)
+from densefit.model.shapley import explain
 from densefit.model.subgroups import Subgroups, evaluate_subgroups
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import Loss, Network
@@ -292,8 +287,8 @@ class Model:
             The effects, which for each row add up to its answer less the baseline.
         """
         taken = self.schema.take(self._opened(inputs))
-        reference = self._reference_group(background)
-        return explain(self.predictor, self._encoded(taken), taken, of, reference)
+        group = self._reference_group(background)
+        return explain(self.predictor, self._encoded(taken), taken, of, group)
 
     @overload
     def evaluate(
@@ -470,11 +465,8 @@ class Model:
     def _reference_group(self, background: object) -> Encoded | None:
         if background is None:
             return None
-        refuse_unexplainable(self.predictor)
-        with about_background():
-            rows, notices = self.predictor.encode(self._opened(background))
-        notify(*background_notices(notices))
-        return representatives(self.predictor, rows)
+        predictor = self.predictor
+        return reference_group(predictor, lambda: predictor.encode(self._opened(background)))
 
     def _opened(self, inputs: object) -> object:
         """The contents of the file if `inputs` is a path, and otherwise `inputs` itself."""

@@ -4,7 +4,6 @@ The file has arrays and JSON, and never code. Renaming or removing a stored fiel
 version, with a migration in `densefit.model.migrations`.
 """
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -67,7 +66,7 @@ def write_model_file(
     predictor: Predictor,
     summary: TrainingSummary,
     provenance: Provenance,
-    most_bytes: float = math.inf,
+    most_bytes: float,
 ) -> None:
     """Write the model, with as much of the summary as fits in a file of `most_bytes`."""
     for kept in summary.shorter_versions():

@@ -16,7 +16,7 @@ from densefit.data.cells import Cells
 from densefit.data.frames import has_column_names
 from densefit.data.options import ReadOptions
 from densefit.data.raw_dataset import RawDataset
-from densefit.data.sources import open_source
+from densefit.data.sources import as_inputs
 from densefit.data.spelling import is_missing
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError, counted, listing
@@ -117,9 +117,7 @@ def _with_layout(path: PathLike, options: ReadOptions, count: int) -> ReadOption
 
 
 def _table(predictions: object, options: ReadOptions) -> Table:
-    source = open_source(predictions, options)
-    source.is_for_training = False
-    inputs = source.read()
+    inputs = as_inputs(predictions, options=options)
     if isinstance(inputs, Table):
         return inputs
     array = np.asarray(inputs)

@@ -18,12 +18,7 @@ from densefit.model.encoded_files import EncodedFiles
 from densefit.model.loading import load
 from densefit.model.model import find_model_file
 from densefit.model.predictor import Predictor
-from densefit.model.shapley import (
-    about_background,
-    background_notices,
-    refuse_unexplainable,
-    representatives,
-)
+from densefit.model.reference_group import reference_group
 from densefit.model.writers import (
     Answered,
     choose_writer,
@@ -136,13 +131,14 @@ def predict_files(
 
 
 def _read_background(predictor: Predictor, source: str, reading: ReadOptions) -> Encoded:
-    refuse_unexplainable(predictor)
-    options = options_for(source, replace(reading, id_column=None))
-    files = EncodedFiles(predictor.schema, [source], options)
-    with about_background():
+    def read() -> tuple[Encoded, list[str]]:
+        options = options_for(source, replace(reading, id_column=None))
+        files = EncodedFiles(predictor.schema, [source], options)
         rows = Encoded.concatenate([rows for _, rows in files])
-    files.file_notes.warn(*background_notices(files.cell_notices)).notify()
-    return representatives(predictor, rows)
+        files.file_notes.notify()
+        return rows, files.cell_notices
+
+    return reference_group(predictor, read)
 
 
 def describe_flagged(

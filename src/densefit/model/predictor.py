@@ -212,7 +212,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
                 columns[f"embedding_{number}"] = values
         if explained is None:
             return Answers(columns, groups)
-        effects = explain(self, rows, explained, reference=background).as_answers()
+        effects = explain(self, rows, explained, reference_group=background).as_answers()
         return Answers(columns | effects.columns, {**groups, **effects.groups})
 
     def embed(self, rows: Encoded, views: int | None = None) -> np.ndarray:

@@ -7,8 +7,7 @@ order counts, and otherwise a sample.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 _MOST_COLUMNS_FOR_EXACT = 6
 _SWAPS = 20  # Each background row gets as many orders as fit in so many swaps, and at least one.
 _FEWEST_STARTS = 12  # A background of fewer rows gets as many orders in all as one of so many.
-_MOST_BACKGROUND_ROWS = 100  # The time grows in proportion to them.
 _FEW_COLUMNS = 24  # Up to here, running each step from scratch is quicker than incrementally.
 _NUMBERS_AT_ONCE = 1_000_000
 
@@ -45,20 +43,20 @@ def explain(
     rows: Encoded,
     inputs: Inputs,
     of: object = None,
-    reference: Encoded | None = None,
+    reference_group: Encoded | None = None,
 ) -> Explanation:
     """Explain `rows`, which were encoded from `inputs`, for the quantity `of` or the usual one.
 
-    Any `reference` rows take the place of the model's own background.
+    Any `reference_group` takes the place of the model's own background.
     """
     refuse_unexplainable(predictor)
     schema = predictor.schema
     task = predictor.task
     background = predictor.background
-    if reference is not None:
-        background = np.ascontiguousarray(reference.cells(), np.float64)
+    if reference_group is not None:
+        background = np.ascontiguousarray(reference_group.cells(), np.float64)
         # A mixture may have the text of either row, so the terms of both are needed.
-        rows = Encoded.concatenate([rows, reference])[: len(rows)]
+        rows = Encoded.concatenate([rows, reference_group])[: len(rows)]
     assert background is not None
     asked = None if of is None else _place_of_quantity(predictor, of)
     rows = rows.with_blank_texts()
@@ -107,39 +105,6 @@ def refuse_unexplainable(predictor: "Predictor") -> None:
         raise DensefitError(
             f"explanations need a model of columns, {most:,} at most, not of images"
         )
-
-
-def representatives(predictor: "Predictor", rows: Encoded) -> Encoded:
-    """The rows of a reference group, or some that stand for a large one.
-
-    Those are evenly spaced in the order of their answers. Their mean answer is then nearly the
-    whole group's, which that of a random sample would not be.
-    """
-    if not len(rows):
-        raise DensefitError("the background has no rows")
-    if len(rows) <= _MOST_BACKGROUND_ROWS:
-        return rows
-    task = predictor.task
-    quantities = predictor.map_outputs(task.quantities, rows)
-    leading = (
-        quantities.argmax(axis=1) if isinstance(task, Classifier) else np.zeros(len(rows), int)
-    )
-    order = np.lexsort((quantities[np.arange(len(rows)), leading], leading))
-    middles = (np.arange(_MOST_BACKGROUND_ROWS) + 0.5) * len(rows) / _MOST_BACKGROUND_ROWS
-    return rows.copy_of(order[middles.astype(int)])
-
-
-@contextmanager
-def about_background() -> Iterator[None]:
-    """Make an error in reading the background say that it is not about the explained rows."""
-    try:
-        yield
-    except DensefitError as error:
-        raise DensefitError(f"in the background, {error}") from None
-
-
-def background_notices(notices: list[str]) -> list[str]:
-    return [f"In the background: {notice}" for notice in notices]
 
 
 def _place_of_quantity(predictor: "Predictor", of: object) -> int:

@@ -36,7 +36,7 @@ _RUN_FILES |= {"checkpoint.safetensors"}
 _OTHER_FILES_TO_TRY = 20
 
 
-class RunFolder(FileSource):
+class RefusedRunFolder(FileSource):
     """What a run wrote, whose `history.csv` would otherwise pass for the user's table."""
 
     def recognises_path(self) -> bool:

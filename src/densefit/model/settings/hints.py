@@ -3,8 +3,9 @@
 import difflib
 import re
 from collections.abc import Callable, Collection
+from typing import get_args
 
-from densefit.tasks.metric_names import metric_hint
+from densefit.tasks.metric_names import MetricName
 
 # What to use in place of a name from scikit-learn, CatBoost, XGBoost, LightGBM or Keras. Our own
 # names are in braces, so that the command can write them as options.
@@ -55,6 +56,22 @@ _OTHER_VALUES = {
     "device": {"gpu": "cuda, or mps on a Mac"},
     "threads": {"-1 0": "the default, which is one thread for each core"},
 }
+# The same for metrics, as `_metric_hint` spells them. Some need another setting altogether.
+_OTHER_METRICS = {
+    "logloss binarylogloss multilogloss mlogloss crossentropy multiclass": "log_loss",
+    "auc auroc roc rocauc rocaucovr gini": "roc_auc",
+    "acc accuracy zeroone merror": "accuracy",
+    "f1macro macrof1 totalf1": "f1_macro",
+    "rmse mse l2 r2 rootmeansquarederror meansquarederror": "rmse",
+    "mae l1 meanabsoluteerror": "mae",
+    "rmsle msle rootmeansquaredlogerror meansquaredlogerror": "rmsle",
+    "f1": "f1_macro, or decide=f1 for the F1 of the positive class alone",
+    "precision": "decide=precision=0.8, with the precision that you need",
+    "recall": "decide=recall=0.9, with the recall that you need",
+    "balancedaccuracy": "class_weight=balanced",
+    "poisson": "loss=poisson",
+    "tweedie": "loss=tweedie",
+}
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _LEAST_LIKENESS = 0.75  # Any lower, and "iterations" would suggest "rotation".
 
@@ -72,7 +89,7 @@ def value_hint(name: str, value: object) -> str:
     """What may have been meant by a value that this setting cannot take, or an empty string."""
     text = str(value).lower()
     if name == "metric":
-        return metric_hint(text) or ""
+        return _metric_hint(text)
     if ours := _look_up(text, _OTHER_VALUES.get(name, {})):
         return f"here, use {ours}"
     is_number = bool(re.fullmatch(r"-?[\d.]+%?", text))
@@ -87,6 +104,16 @@ def value_hint(name: str, value: object) -> str:
     if name == "hidden":
         return "give the units in each layer, such as 64,64, or none"
     return ""
+
+
+def _metric_hint(name: str) -> str:
+    """Punctuation, CatBoost's options and scikit-learn's affixes play no part in the look-up."""
+    without_options, _, _ = name.partition(":")
+    letters = re.sub(r"[^a-z\d]", "", without_options)
+    if ours := _look_up(letters.removeprefix("neg").removesuffix("score"), _OTHER_METRICS):
+        return f"use {ours}"
+    close = difflib.get_close_matches(name, get_args(MetricName), n=1, cutoff=0.8)
+    return f"did you mean {close[0]}?" if close else ""
 
 
 def _look_up(word: str, table: dict[str, str]) -> str:
