@@ -1,4 +1,4 @@
-"""The parts that pages and the terminal's summary are made of, and the words that they share."""
+"""The parts that pages are made of, and the words that they share with the terminal."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -31,7 +31,7 @@ class Subject(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """One score, as the top of the report and the terminal's summary show it."""
+    """One score, as the top of the report shows it."""
 
     title: str
     figure: str

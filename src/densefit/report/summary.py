@@ -1,4 +1,4 @@
-"""What the top of the report and the terminal both say about a model, in the same words."""
+"""What the top of the report says about a model."""
 
 import math
 from typing import NamedTuple, Self
