@@ -65,6 +65,14 @@ def test_a_file_s_blank_lines_are_no_rows():
     pd.testing.assert_frame_equal(densefit.load("run").out_of_fold, model.out_of_fold)
 
 
+def test_a_row_that_counts_many_cases_has_one_prediction():
+    counts = pd.DataFrame({"kind": list("aabbcc"), "n": [9, 30, 25, 8, 12, 14], "y": [0, 1] * 3})
+    model = barely(counts, weight_column="n", folds=3, out="run", report=False)
+    assert len(model.out_of_fold) == 6
+    assert set(pd.read_csv("run/out_of_fold.csv")["row"]) == {1, 2, 3, 4, 5, 6}
+    pd.testing.assert_frame_equal(densefit.load("run").out_of_fold, model.out_of_fold)
+
+
 def test_a_table_on_disk_has_predictions_for_its_validation_rows(monkeypatch):
     monkeypatch.setattr(sampling, "MOST_ROWS", 400)
     inputs, labels = loans(rows=1500)

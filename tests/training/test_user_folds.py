@@ -56,7 +56,7 @@ def fold_numbers(pairs, rows):
 @pytest.mark.parametrize("labels", [(7, 0, 30), ("NA", "EU", "=1+1")])
 def test_a_column_s_folds_keep_their_labels_and_are_no_input(labels):
     frame = with_folds(labels)
-    model = train(frame, fold_column="part", out="run", report=False)
+    model = train(frame, fold_column="part", ignore=["part"], out="run", report=False)
     held = model.out_of_fold
     assert held["fold"].tolist() == frame["part"].tolist()
     pd.testing.assert_frame_equal(densefit.load("run").out_of_fold, held)
@@ -86,6 +86,11 @@ def test_the_command_says_whose_folds_they_were_and_its_config_repeats_them():
     assert re.search(
         r"part .*folds", command("inspect", "table.csv", "--fold-column", "part").stdout
     )
+
+
+def test_a_config_takes_the_folds_that_new_data_has():
+    config = train(with_folds(), fold_column="part").config
+    assert len(densefit.train(with_folds(range(4)), config=config).networks) == 4
 
 
 def test_minus_one_always_trains_as_in_a_predefined_split():
@@ -234,6 +239,7 @@ ROWS = np.arange(240)
         ({"fold_column": "same"}, "is 0 in every row"),
         ({"fold_column": "shoe"}, "more than 50 folds"),
         ({"cv": 3, "validation_data": with_folds()}, "a validation set each"),
+        ({"folds": KFold(3)}, "use fold_column, or cv"),
         ({"cv": 1}, "from 2 to 50 folds"),
         ({"cv": "five"}, "from 2 to 50 folds"),
         ({"cv": LeaveOneOut()}, "more than 50 folds"),

@@ -20,6 +20,8 @@ from densefit.tasks.evaluation import Evaluation
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.splits.dataset import Dataset
 
+_MOST_LISTED_FOLDS = 10  # metrics.json has the scores of any number.
+
 
 class BaselineResult(NamedTuple):
     """The evaluations of a simpler model and of the network, on the same held-out rows."""
@@ -84,14 +86,14 @@ class TrainedModel(Model):
                 f"The validation figures are for {_describe_rows(reported)}; "
                 f"{_describe_rows(other)} get {other.evaluation.headline.brief}."
             )
-        if len(self.fold_evaluations) > 1:
+        if 1 < len(self.fold_evaluations) <= _MOST_LISTED_FOLDS:
             headline = self.evaluations["validation"].headline
             scores = []
             for label, evaluation in self.fold_evaluations.items():
                 value = evaluation.measure(headline.name).value
                 score = "undefined" if finite(value) is None else headline.format(value)
-                scores.append(f"{score} in {label!r}")
-            notes.append(f"Fold by fold, {headline.title} is {', '.join(scores)}.")
+                scores.append(f"{score} (fold {label!r})")
+            notes.append(f"In your folds, {headline.title} is {', '.join(scores)}.")
         return notes
 
     @property

@@ -270,7 +270,7 @@ class Trainer:
         if fold_number in self.harder_fold_numbers:
             return f"harder fold {self.harder_fold_numbers.index(fold_number) + 1}"
         if len(self.fold_numbers) > 1:
-            return f"fold {fold_number + 1}"
+            return f"fold {self.dataset.folds.labels[fold_number]!r}"
         return ""
 
 

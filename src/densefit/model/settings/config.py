@@ -412,6 +412,8 @@ def make_config(base: Config | PathLike | None = None, /, **settings: object) ->
         raise DensefitError("give only one of time, epochs and steps")
 
     stale = _overridden(given)
+    if earlier.get("fold_column") or earlier.get("cv"):  # It counted the folds of the earlier data.
+        stale.add("folds")
     kept = {name: checked(name, value) for name, value in earlier.items() if name not in stale}
     if "diversify" in kept:  # A setting that is given holds for every network.
         kept["diversify"] = tuple(name for name in kept["diversify"] if name not in given)

@@ -97,6 +97,8 @@ def value_hint(name: str, value: object) -> str:
         return f"it is a number format. For a threshold, use decide with the value precision={text}"
     if name == "validation" and not is_number:
         return "it is a share of the rows. For a set of your own, use --validation-data"
+    if name == "folds" and not is_number:
+        return "it is a number. For folds of your own, use fold_column, or cv in Python"
     if name == "output":
         return "it is softmax or sigmoid. For the run folder, use --out"
     if name == "time":

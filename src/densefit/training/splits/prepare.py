@@ -53,6 +53,9 @@ def prepare(
         stores: Whether the rows of a large table that are not in its sample go to disk.
         dependence: The audit's findings, if these rows are part of data that has had one.
     """
+    if raw.fold_column and request.ignore:  # That column is set apart already.
+        ignored = tuple(name for name in request.ignore if name != raw.fold_column)
+        request = msgspec.structs.replace(request, ignore=ignored)
     reading = read_training_rows(raw, request, task, for_estimator)
     checksum = DataChecksum.of(reading.raw.train)
     has_validation_set = validation_data is not None or raw.validation is not None

@@ -88,6 +88,7 @@ def with_counted_rows(reading: Reading) -> Reading:
     schema = _fit_schema(raw, reading.options, reading.leaks, notes)
     labels = reading.task.encode(raw_rows.labels, raw_rows.dialect, "the data", Notes())
     rows = Rows.of(schema.encode_training(raw_rows.inputs, notes), raw_rows, labels)
+    rows = replace(rows, names=reading.rows.names[originals])
     return replace(reading, raw=raw, schema=schema, rows=rows, column_notes=notes)
 
 
