@@ -13,6 +13,7 @@ import nbformat
 from latex2mathml.converter import convert
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
 
 CHANGELOG = Path(__file__).parent.parent / "CHANGELOG.md"
 # The arithmatex extension leaves an equation as LaTeX between \( and \), or \[ and \].
@@ -48,6 +49,13 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     changelog = CHANGELOG.read_text("utf-8").replace("](docs/", "](")
     files.append(File.generated(config, "changelog.md", content=changelog))
     return files
+
+
+def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
+    """Nearly every page says "train", so a search would bury the function of that name."""
+    if "::: densefit.train\n" in markdown:
+        page.meta["search"] = {"boost": 2}
+    return markdown
 
 
 def on_page_content(content: str, **_: object) -> str:

@@ -10,6 +10,7 @@ from helpers import skip_without
 
 SITE = Path(__file__).resolve().parents[2] / "build" / "site"
 PHONE = {"width": 375, "height": 800}
+ADDRESSES = "(links) => links.map((link) => link.href)"
 # The text of each cell that is too narrow for a sentence, off the screen, or without its heading.
 ILLEGIBLE_CELLS = """() => [...document.querySelectorAll("article td:not(:empty)")]
   .filter((cell) => {
@@ -58,17 +59,31 @@ def test_search_finds_options_and_functions(page, origin, request):
     root = request.getfixturevalue(origin)
     page.goto(f"{root}/reference/settings.html")
     box = page.locator(".md-search__input")
-    for query, wanted in [
-        ("--decide", "how-to/thresholds.html"),
-        ("train()", "reference/api/training.html"),
-        ("--checkpoint-every", "reference/settings.html"),
-        ("model.predict_interval", "reference/api/model.html"),
+    for query, wanted, among_first in [
+        ("--decide", "how-to/thresholds.html", 5),
+        ("train()", "reference/api/training.html", 1),
+        ("--checkpoint-every", "reference/settings.html", 5),
+        ("model.predict_interval", "reference/api/model.html", 10),
     ]:
         box.fill(query)
         box.press("End")  # The theme searches when a key is released.
         word = query.strip("-()").split(".")[-1][:5]
         links = page.locator(f'.md-search-result__link[href^="{root}/{wanted}"]')
         links.locator("mark", has_text=word).first.wait_for(state="attached")
+        leading = page.locator(".md-search-result__item > a").evaluate_all(ADDRESSES)
+        assert any(wanted in address for address in leading[:among_first]), query
+
+
+def test_equations_are_drawn_with_no_network(page, folder):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{folder}/tutorials/backpropagation.html")
+    assert page.locator("math[display=block]").count() >= 4
+    above, below = page.locator("math[display=block] mfrac").first.locator("> *").all()
+    assert above.bounding_box()["y"] < below.bounding_box()["y"]
+    assert not any(
+        "\\" in text or "$" in text for text in page.locator("p, math").all_text_contents()
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
 def test_every_table_is_legible_on_a_phone(page, folder):
