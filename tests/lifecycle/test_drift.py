@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 
 import densefit
 from densefit.model.drift import log_likelihood_ratios
+from densefit.model.training_range import OutsideRows
 
 
 def mixed(rows, seed):
@@ -44,7 +45,7 @@ def test_fresh_samples_seldom_raise_an_alarm_at_any_size(training_rows):
             for draw in range(1 if size > 1000 else 5):
                 count = model.predictor.drift_count()
                 count.add(rows[np.random.default_rng([seed, draw]).permutation(20_000)[:size]])
-                alarms.append((size, bool(count.result().drifted)))
+                alarms.append((size, bool(count.result(OutsideRows(0, {})).drifted)))
     assert pd.DataFrame(alarms).groupby(0)[1].mean().max() <= 0.05
 
 
@@ -224,6 +225,23 @@ def test_the_command_prints_json_and_writes_a_page_in_which_text_stays_text():
     Path("mine.html").write_text("<p>mine")
     assert "--overwrite" in refusal("drift", "model.safetensors", "new.csv", "--out", "mine.html")
     assert ".html" in refusal("drift", "model.safetensors", "new.csv", "--out", "drift.csv")
+
+
+@pytest.mark.parametrize("share", [0.3, 0.97])
+def test_a_column_of_zeros_and_ones_is_described_by_its_values(share):
+    frame = churners(1000).assign(member=(np.arange(1000) % 100 < 100 * share).astype(int))
+    model = quick(frame, target="left", epochs=1)
+    assert {shift.change for shift in model.drift(frame).columns} == {"no change"}
+    shift = model.drift(frame.assign(member=0)).columns[0]
+    assert (shift.name, shift.verdict) == ("member", "drifted")
+    assert shift.change == f"equal to 0: {1 - share:.0%} of rows in training, 100% now"
+    assert shift.bins == ["equal to 0", "equal to 1"]
+
+
+def test_a_fall_is_found_in_a_column_that_is_nearly_always_at_its_highest():
+    frame = churners(1000).assign(charge=np.minimum(np.arange(1000) % 100 * 20, 100))
+    model = quick(frame, target="left", epochs=1)
+    assert model.drift(frame.assign(charge=40)).drifted == ["charge"]
 
 
 def test_predict_mentions_only_marked_drift(churn_model):

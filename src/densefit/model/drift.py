@@ -81,7 +81,7 @@ class Shift(NamedTuple):
 
     @property
     def change(self) -> str:
-        if round(self.before, 2) == round(self.after, 2):
+        if round(self.size, 2) == 0:
             return "no change"
         return f"{self.event}: {self.before:.0%} of rows in training, {self.after:.0%} now"
 
@@ -337,7 +337,9 @@ class DriftCount:
         sizes = np.abs(after - expected)
         # No size is above 1, so an event that has drifted comes before any that has not.
         has_drifted = is_significant & (sizes >= LEAST_SIZE)
-        event = int(np.argmax(np.where(has_drifted, sizes + 1, sizes)))
+        ranks = np.where(has_drifted, sizes + 1, sizes)
+        # The two values of a yes/no column change alike, and the one that has grown is named.
+        event = int(np.argmax(ranks + 1e-9 * (after > expected)))
         is_used = np.add(histogram.counts, counts) > 0
         return Shift(
             name,
@@ -346,7 +348,7 @@ class DriftCount:
             histogram.event_names(spell)[event],
             float(before[event]),
             float(after[event]),
-            np.array(histogram.bin_names(spell), object)[is_used].tolist(),
+            histogram.bin_names(spell, is_used),
             (np.array(histogram.counts)[is_used] / sampled).tolist(),
             (counts[is_used] / self.rows).tolist(),
         )

@@ -5,7 +5,7 @@ event is a set of bins, and so has a share of the rows in training and a share o
 """
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import msgspec
 import numpy as np
@@ -40,7 +40,8 @@ class Histogram(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """The share that training predicts for each event, given the shares in new data."""
         return self.events @ self.counts / sum(self.counts)
 
-    def bin_names(self, spell: Speller) -> list[str]:
+    def bin_names(self, spell: Speller, is_used: np.ndarray) -> list[str]:
+        """The names of the bins that `is_used` marks."""
         raise NotImplementedError
 
     def event_names(self, spell: Speller) -> list[str]:
@@ -65,12 +66,16 @@ class NumberHistogram(Histogram, frozen=True, tag="numbers"):
         places[np.isnan(values)] = len(self.edges) + 1
         return places
 
-    def bin_names(self, spell: Speller) -> list[str]:
-        edges = spell(np.array(self.edges))
-        if not edges:
-            return ["any value", "missing"]
-        between = [f"{low} to {high}" for low, high in pairwise(edges)]
-        return [f"up to {edges[0]}", *between, f"above {edges[-1]}", "missing"]
+    def bin_names(self, spell: Speller, is_used: np.ndarray) -> list[str]:
+        # An edge below every row may be an impossible value, such as a negative price.
+        first = min(int(is_used.argmax()), len(self.edges[1:]))
+        edges = spell(np.array(self.edges[first:]))
+        if edges:
+            between = [f"{low} to {high}" for low, high in pairwise(edges)]
+            names = [f"up to {edges[0]}", *between, f"above {edges[-1]}", "missing"]
+        else:
+            names = ["any value", "missing"]
+        return list(compress(names, is_used[first:]))
 
     def event_names(self, spell: Speller) -> list[str]:
         return [*(f"above {edge}" for edge in spell(np.array(self.edges))), "missing"]
@@ -116,8 +121,8 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
         shares[-2] = min(found[-2], shares[-2] + self.allowance)
         return shares
 
-    def bin_names(self, spell: Speller) -> list[str]:
-        return [*self._names(spell), "other", "rare or new", "missing"]
+    def bin_names(self, spell: Speller, is_used: np.ndarray) -> list[str]:
+        return list(compress([*self._names(spell), "other", "rare or new", "missing"], is_used))
 
     def event_names(self, spell: Speller) -> list[str]:
         return [*self._names(spell), "rare or new", "missing"]

@@ -35,6 +35,7 @@ def write_drift_page(path: Path, drift: Drift, name: str, model: Model, model_na
         name,
         drift=drift,
         about_model=_describe_model(model, model_name),
+        has_range=model.predictor.training_range is not None,
         outside=_outside_table(drift),
         columns=columns,
         predictions=predictions,
@@ -49,7 +50,8 @@ def is_drift_page(path: Path) -> bool:
 
 
 def _describe_model(model: Model, name: str) -> str:
-    sentence = f"The rows are compared with the training data of the model {name!r}"
+    model_id = model.provenance.model_id
+    sentence = f"The rows are compared with the training data of the model {name!r} (id {model_id})"
     if model.schema.targets:
         sentence += f", which predicts {listing(model.schema.targets)}"
     return f"{sentence}."
