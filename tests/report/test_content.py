@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import churners, command, quick
+from helpers import churners, command, quick, same_weights
 from matplotlib.figure import Figure
 
 import densefit
@@ -138,3 +138,58 @@ def test_regression_says_where_it_errs_and_to_which_side():
         inputs, labels + 5000
     )
     assert all("too low by" in answer for answer in mistakes(scored, 5).values())
+
+
+@pytest.mark.parametrize("wild_rows", [0, 2])
+def test_a_report_says_when_a_few_rows_make_most_of_the_error(wild_rows):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=900)})
+    frame["y"] = 10 * frame["x"] + random.normal(size=900)
+    test = frame[600:].copy()
+    test.iloc[:wild_rows, 1] += 300
+    model = quick(frame[:600], test=test, target="y", out="run")
+    page = Path("run/report.html").read_text("utf-8")
+    assert "typical" not in page
+    found = re.findall(r"([\d.]+)% comes from just (\d+) rows?\. .* other rows is ([\d.]+)\.", page)
+    assert len(found) == bool(wild_rows)
+    squares = np.sort((model.predict(test) - test["y"]) ** 2)[::-1]
+    for share, count, without in found:
+        assert int(count) <= wild_rows
+        assert float(share) / 100 == pytest.approx(
+            squares[: int(count)].sum() / squares.sum(), 1e-3
+        )
+        assert float(without) == pytest.approx(squares[int(count) :].mean() ** 0.5, 1e-3)
+
+
+def test_the_command_in_a_search_report_trains_with_the_best_settings(browser):
+    churners(300)[["left", "months", "plan"]].to_csv("Ann's $data.csv", index=False)
+    options = "--target", "left", "--trials", 2, "--vary", "learning_rate=log:1e-3:0.1"
+    command("search", Path("Ann's $data.csv").resolve(), *options, *BRIEFLY, "--out", "a search")
+    page = browser.new_page()
+    page.goto(Path("a search/report.html").resolve().as_uri())
+    assert str(Path.cwd()) not in page.content()
+    _, *arguments = shlex.split(page.inner_text("#reuse"))
+    assert command(*arguments, "--out", "again").exit_code == 0
+    searched = densefit.load("a search")
+    again = densefit.load("again")
+    assert again.config.learning_rate == searched.config.learning_rate
+    assert same_weights(again, searched)
+
+
+def test_the_drift_page_names_the_model_and_counts_the_rows_that_predict_marks(browser):
+    model = quick(churners(600), target="left", epochs=1, out="runs/<b>march", report=False)
+    new = churners(200, seed=1)
+    new.loc[:29, "months"] = 900
+    new.loc[20:39, "plan"] = "weekly"
+    new.to_csv("new.csv", index=False)
+    command("drift", Path("runs/<b>march").resolve(), "new.csv", "--out", "drift.html")
+    command("predict", "runs/<b>march", "new.csv", "--out", "predictions.csv")
+    marks = pd.read_csv("predictions.csv")["outside_training"].dropna()
+    page = browser.new_page()
+    page.goto(Path("drift.html").resolve().as_uri())
+    assert "'<b>march'" in page.inner_text("#model")
+    assert model.provenance.model_id in page.inner_text("#model")
+    assert str(Path.cwd()) not in page.content()
+    assert f"Found {len(marks)} rows of 200" in page.inner_text("main")
+    rows = [row.split("\t") for row in page.locator("#outside tbody tr").all_inner_texts()]
+    assert rows[:2] == [["months", "30", "15.0%"], ["plan", "20", "10.0%"]]

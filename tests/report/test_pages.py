@@ -12,6 +12,9 @@ from PIL import Image
 import densefit
 
 MEASURE = Path(__file__).with_name("legibility.js").read_text()
+SCROLL_BOXES = """[...document.querySelectorAll("main *")]
+  .filter((box) => getComputedStyle(box).overflowY === "auto")
+  .filter((box) => box.scrollHeight > box.clientHeight + 1).length"""
 BRIEF = {"out": "run", "epochs": 8, "hidden": (16,), "folds": 1, "threads": 1, "backend": "numpy"}
 
 
@@ -104,6 +107,7 @@ def test_a_page_is_legible(tab, kind, lead):
         assert page.locator("#scores dt").count() == page.locator("#scores .meaning").count()
         assert all(page.locator("#scores .meaning").all_inner_texts())
         assert page.evaluate("[...document.querySelectorAll('td')].every(td => td.offsetWidth)")
+        assert page.evaluate(SCROLL_BOXES) == 0
         if kind == "cost":  # Only pixels show that the theme reaches inside an image.
             plot = Image.open(io.BytesIO(page.locator(".gallery img").first.screenshot()))
             assert (np.median(plot.convert("L")) < 80) == (scheme == "dark")

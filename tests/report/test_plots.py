@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 from helpers import blobs, quick, stripes
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix
 
 from densefit import plots
 from densefit.features.augmentation import Augmentation
 from densefit.model.importance import input_gradients, permutation_importance
+from densefit.plots.style import distinct_labels
 
 
 @pytest.fixture
@@ -80,3 +83,28 @@ def test_importance_finds_the_column_that_matters():
     labels = (inputs[:, 2] > 0).astype(int)
     rises = permutation_importance(quick(inputs, labels), inputs, labels)
     assert rises[2] > 10 * np.abs(rises[[0, 1, 3]]).max()
+
+
+@pytest.mark.parametrize("words", [("price", "speed", "staff"), ("1", "11", "111")])
+def test_long_names_keep_the_part_that_tells_them_apart(words):
+    names = [f"customer_satisfaction_survey_question_{word}_in_the_last_quarter" for word in words]
+    inputs, labels = blobs()
+    evaluation = quick(inputs, labels, epochs=1).evaluate(inputs, labels)
+    values = np.arange(3.0)
+    for plot, arguments in {
+        plots.feature_importance: (values, names),
+        plots.dependence: (names, {"rate": values}),
+        plots.distribution_shift: (names, values, values),
+        plots.confusion_matrix: (evaluation, names),
+    }.items():
+        ax = plot(*arguments, ax=Figure().subplots())
+        shown = [label.get_text() for label in ax.get_yticklabels()]
+        assert all(word in label for word, label in zip(words, shown, strict=True))
+        assert len(set(shown)) == 3
+        assert max(len(line) for label in shown for line in label.splitlines()) <= 25
+
+
+@given(st.lists(st.text("ab_ …", max_size=30), unique=True), st.sampled_from([1, 2]))
+def test_different_names_never_get_the_same_label(middles, lines):
+    names = [f"a_long_common_start{middle}a_long_common_end" for middle in middles]
+    assert len(set(distinct_labels(names, 10, lines))) == len(names)

@@ -67,6 +67,13 @@ def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
             said = held["p_</script><b>"] >= threshold
         shown = [page.inner_text(f"#{name}") for name in ("cleared", "alarms", "missed", "found")]
         assert shown == [f"{n:,}" for n in metrics.confusion_matrix(actual, said).ravel()]
+    # A typed threshold is rounded to three decimals, in the box and in the command alike.
+    for typed, threshold in [("0.237", 0.237), (".41237", 0.412), ("7", 1), ("", 1)]:
+        page.get_by_role("spinbutton").fill(typed)
+        page.keyboard.press("Enter")
+        assert page.inner_text("#flagged") == f"{(held['p_</script><b>'] >= threshold).sum():,}"
+        assert page.inner_text("#criterion") == f"threshold={threshold}"
+        assert page.input_value("#chosen") == page.input_value("#threshold") == str(threshold)
     assert errors == []
     assert model.validation_notes[0] in page.inner_text("#split")
     assert page.inner_text(".lead") == "This model predicts whether 'left' is '</script><b>'."
@@ -95,3 +102,17 @@ def test_wrong_labels_are_listed_by_row_and_by_file(browser):
     assert picture.evaluate("image => image.naturalWidth") == 96
     assert picture.bounding_box()["width"] >= 128
     assert "--encoder" in page.inner_text(".verdict")
+
+
+def test_no_row_of_a_long_table_is_out_of_reach_or_out_of_print(browser):
+    inputs, _ = blobs(1200)
+    quick(inputs, [f"kind {row % 120}" for row in range(1200)], epochs=1, out="run")
+    page = browser.new_page()
+    page.goto(Path("run/report.html").resolve().as_uri())
+    rows = page.locator("#classes tbody tr:visible")
+    assert rows.count() == 100
+    page.emulate_media(media="print")
+    assert rows.count() == 120
+    page.emulate_media(media="screen")
+    page.get_by_label("Show all 120 rows").check()
+    assert rows.count() == 120

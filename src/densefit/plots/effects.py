@@ -17,10 +17,11 @@ from densefit.plots.style import (
     axes_for,
     class_colours,
     distinct_labels,
-    literal,
     literal_legend,
     percent_ticks,
 )
+
+NAME_WIDTH = 20  # A longer name beside a bar takes two lines.
 
 
 def feature_importance(
@@ -30,7 +31,7 @@ def feature_importance(
     ax = axes_for(ax, "rise in loss")
     top = np.argsort(importances)[-most:]
     ax.barh(range(len(top)), np.asarray(importances)[top], color=BLUE)
-    labels = distinct_labels(names, 22, lines=2)
+    labels = distinct_labels(names, NAME_WIDTH, lines=2)
     _label_rows(ax, [labels[index] for index in top])
     ax.grid(False, axis="y")
     _round_ticks(ax.xaxis, 3)
@@ -73,8 +74,9 @@ def dependence(
     is_single = len(answers) == 1
     if is_single and not quantity:
         (quantity,) = answers
-    column_axis.set_label_text(literal(column, 30), parse_math=False)
-    quantity_axis.set_label_text(literal(quantity, 26), parse_math=False)
+    column_label, quantity_label = distinct_labels([column, quantity], 26, lines=2)
+    column_axis.set_label_text(column_label, parse_math=False)
+    quantity_axis.set_label_text(quantity_label, parse_math=False)
     if len(handles) > 1:
         literal_legend(ax, handles, ["model", "observed"] if is_single else list(answers))
     return ax
@@ -98,7 +100,7 @@ def _draw_dots(
             bars = ax.barh(rows, observed[name], 0.8 * height, color=bar_colour, alpha=0.5)
             if is_single:
                 handles.append(bars[0])
-    _label_rows(ax, distinct_labels(names, 20, lines=2 if len(names) <= 8 else 1))
+    _label_rows(ax, distinct_labels(names, NAME_WIDTH, lines=2 if len(names) <= 8 else 1))
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(False, axis="y")
     return handles

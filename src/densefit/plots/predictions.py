@@ -49,9 +49,9 @@ def confusion_matrix(
     ax = axes_for(ax, "predicted class", "true class")
     ax.imshow(shares**0.5, cmap=_SHADES, vmin=0, vmax=1, interpolation="none", aspect="auto")
     ax.grid(False)
-    lines = 2 if len(shown) <= 6 else 1
-    names = distinct_labels([classes[number] for number in shown], 12, lines)
-    _label_matrix(ax, names, whole_counts(totals, weights))
+    names = [classes[number] for number in shown]
+    labels = distinct_labels(names, 12, lines=2 if len(shown) <= 6 else 1)
+    _label_matrix(ax, labels, whole_counts(totals, weights))
     return ax
 
 

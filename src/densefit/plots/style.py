@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib import colormaps, rcParams
@@ -68,13 +69,13 @@ def literal(text: object, most: int = 24) -> str:
     return f"{text[: most - end - 1]}…{text[len(text) - end :]}"
 
 
-def distinct_labels(names: Iterable[object], width: int, lines: int = 1) -> list[str]:
-    """Shorten users' names to so many lines, but never so far that two of them look the same."""
+def distinct_labels(names: Iterable[object], width: int, lines: Literal[1, 2] = 1) -> list[str]:
+    """Shorten users' names to lines of about this width, but never until two look the same."""
     texts = [printable(name) for name in names]
     while True:
         labels = _shortened_apart(texts, width * lines)
         if len(set(labels)) == len(set(texts)):
-            return [_wrapped(label, width) for label in labels]
+            return [_in_two_lines(label) if len(label) > width else label for label in labels]
         width += 1
 
 
@@ -101,17 +102,13 @@ def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def _wrapped(label: str, width: int) -> str:
-    """Break a label into as few lines as its length needs, between words where it can."""
-    lines = []
-    while len(label) > width:
-        # A shorter first line than this would leave more than the other lines can hold.
-        least = (len(label) - 1) % width + 1
-        breaks = [end for end in range(least, width + 1) if label[end - 1] in " _-/…"]
-        end = max(breaks, default=width)
-        lines.append(label[:end])
-        label = label[end:]
-    return "\n".join([*lines, label])
+def _in_two_lines(label: str) -> str:
+    """Break a label at its middle, or between two words if that is near."""
+    middle = len(label) // 2
+    ends = [match.end() for match in re.finditer(r"[ _/…-](?=.)", label)]
+    near = [end for end in ends if abs(end - middle) <= 5]
+    end = min(near, key=lambda end: abs(end - middle), default=middle)
+    return f"{label[:end].rstrip()}\n{label[end:]}"
 
 
 def equal_groups(

@@ -113,8 +113,10 @@ class _Effects:
         else:
             dictated = self._dictated(column, values)
             places = None
-            label = column_name
+            label = ""  # The title names the column, and its categories need the room.
             marks = "Dots are the model, and bars are observed."
+        if len(dictated) == len(values):
+            return None
         answers = self._answers(column, values, list(dictated))
         observed = self._observed(groups)
         names = [self.task.output_names[index] for index in self.quantities]

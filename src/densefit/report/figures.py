@@ -9,6 +9,7 @@ from densefit.data.images.pictures import Pictures
 from densefit.data.images.scale import PixelScale
 from densefit.model.settings.specs import Spec
 from densefit.net.losses import softplus
+from densefit.plots.effects import NAME_WIDTH
 from densefit.report.outcome import Outcome
 from densefit.report.parts import PLOT_HEIGHT, PLOT_WIDTH, Figure
 from densefit.tasks.classes import Classes
@@ -21,7 +22,7 @@ _UNITS = 12
 _PICTURES_ACROSS = 4  # Any more would leave no room for their captions.
 _MOST_CHECKS = 1000
 _MOST_BARS = 12
-_BAR_HEIGHT = 0.27  # In inches. This leaves room for a name of two lines.
+_TALL_BAR = 0.36  # In inches. This leaves room for a name of two lines.
 
 
 def result_figures(evaluation: Evaluation) -> list[Figure]:
@@ -202,12 +203,16 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
     if len(outcome.dataset.schema.column_names) < 2 or not importances:
         return []
     rises = np.array(list(importances.values()))
+    leading = list(importances)[:_MOST_BARS]
+    height = PLOT_HEIGHT
+    if max(map(len, leading)) > NAME_WIDTH:
+        height = max(PLOT_HEIGHT, 0.5 + _TALL_BAR * len(leading))
     importance = Figure(
         "Feature importance",
         "How much the loss rises when one column is shuffled. Columns that repeat each other "
         "share the credit.",
         partial(plots.feature_importance, rises, list(importances), most=_MOST_BARS),
-        height=max(PLOT_HEIGHT, 0.6 + _BAR_HEIGHT * min(len(importances), _MOST_BARS)),
+        height=height,
     )
     return [importance, *_decision_boundary(outcome)]
 

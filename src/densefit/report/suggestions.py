@@ -81,7 +81,7 @@ def for_losing(model: TrainedModel, winner: Baseline) -> Advice:
             "validation rows could stop it early."
         )
         return Advice(text, {"validation": 0.2, "keep_best": True})
-    return Advice(f"If that lead matters to you, use {winner.name} from scikit-learn.")
+    return Advice(f"If the baseline's lead matters to you, use {winner.name} from scikit-learn.")
 
 
 def for_few_photos(dataset: Dataset) -> Advice:
