@@ -33,7 +33,7 @@ def test_the_page_the_terminal_and_the_copied_command_agree_on_counts_and_costs(
     frame[:600].to_csv("old.csv", index=False)
     frame[600:].to_csv("-Ann's $new.csv", index=False)
     options = "--test", "./-Ann's $new.csv", "--decide", "cost=1:4.5", "--out", "my $run's"
-    said = command("train", "old.csv", *options, *BRIEFLY).stdout
+    said = command("train", "old.csv", *options, *BRIEFLY, "--verbose").stdout
     page = browser.new_page()
     page.goto(Path("my $run's/report.html").resolve().as_uri())
     sentences = page.locator(".lead, .findings li, .meaning").all_inner_texts()

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.support.formatting import format_number
-from densefit.tasks.evaluation import MOST_SHOWN_TARGETS
+from densefit.support.errors import counted
+from densefit.support.formatting import format_number, percent
+from densefit.tasks.evaluation import MOST_SHOWN_TARGETS, Evaluation
 from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.tasks.uncertainty import mean_interval
 from densefit.tasks.weighting import effective_rows, quantile_bins
 
 _MOST_BANDS = 5
 _ROWS_PER_BAND = 20
+_FEW_ROWS = 0.025  # Normal errors need 12% of the rows to make half of the squared error.
 
 
 class ErrorBand(NamedTuple):
@@ -83,3 +85,38 @@ def describe_bands(bands: list[ErrorBand]) -> str:
     if not biased:
         sentences.append("In no range are the predictions clearly too high or too low.")
     return " ".join(sentences)
+
+
+def describe_largest_errors(evaluation: Evaluation) -> list[str]:
+    """A remark for each target of a regression in which a few rows make most of the RMSE."""
+    scored = evaluation.scored
+    if not isinstance(scored, ScoredNumbers):
+        return []
+    remarks = []
+    for index, name in enumerate(scored.names[:MOST_SHOWN_TARGETS]):
+        errors = np.abs(scored.predictions[:, index] - scored.labels[:, index])
+        remark = _describe_concentration(errors, scored.row_weights)
+        if remark:
+            preface = f"For {name!r}: " if len(scored.names) > 1 else ""
+            remarks.append(preface + remark)
+    return remarks
+
+
+def _describe_concentration(errors: np.ndarray, weights: np.ndarray) -> str | None:
+    used = np.flatnonzero(np.isfinite(errors) & (weights > 0))
+    worst_first = used[np.argsort(-errors[used])]
+    weights = weights[worst_first]
+    squares = weights * errors[worst_first] ** 2
+    if not 0 < squares.sum() < np.inf:
+        return None
+    shares = squares.cumsum() / squares.sum()
+    count = int(np.searchsorted(shares, 0.5, side="right")) + 1
+    # One row is few however small the table is, if it makes nearly all of the error.
+    is_one_wild_row = len(used) > 10 and shares[0] > 0.8
+    if weights[:count].sum() > _FEW_ROWS * weights.sum() and not is_one_wild_row:
+        return None
+    without = np.sqrt(squares[count:].sum() / weights[count:].sum())
+    return (
+        f"Of the squared error, {percent(shares[count - 1])} comes from just "
+        f"{counted(count, 'row')}. The RMSE of the other rows is {format_number(without)}."
+    )

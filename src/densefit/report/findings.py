@@ -7,15 +7,12 @@ import numpy as np
 from densefit.model.predict_files import describe_flagged
 from densefit.report.error_bands import bands_by_target, describe_bands
 from densefit.report.parts import MOST_LISTED, Subject
-from densefit.support.errors import counted, listing
+from densefit.support.errors import listing
 from densefit.support.formatting import decimals, format_number, percent
 from densefit.tasks.decisions import Decision
 from densefit.tasks.evaluation import MOST_SHOWN_TARGETS, Evaluation
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
 from densefit.tasks.weighting import binned_means, quantile, whole_counts
-
-# Normal errors need 12% of the rows to make half of the squared error.
-_FEW_ROWS = 0.025
 
 
 def flag_counts(scored: ScoredClasses) -> list[int]:
@@ -244,25 +241,5 @@ def _number_findings(scored: ScoredNumbers) -> list[str]:
             f"{predictions} are off by {format_number(mean_error)} on average.",
             f"Always answering with the median would be off by {format_number(guessing)}.",
             f"Nine predictions in ten are within {format_number(large_error)} of the true value.",
-            *_describe_largest_errors(errors, scored.row_weights),
         ]
     return sentences
-
-
-def _describe_largest_errors(errors: np.ndarray, weights: np.ndarray) -> list[str]:
-    """Say so if a few rows make most of the squared error, and what the RMSE is without them."""
-    used = np.flatnonzero(np.isfinite(errors) & (weights > 0))
-    worst_first = used[np.argsort(-errors[used])]
-    weights = weights[worst_first]
-    squares = weights * errors[worst_first] ** 2
-    if not 0 < squares.sum() < np.inf:
-        return []
-    shares = squares.cumsum() / squares.sum()
-    count = int(np.searchsorted(shares, 0.5, side="right")) + 1
-    if weights[:count].sum() > _FEW_ROWS * weights.sum():
-        return []
-    without = np.sqrt(squares[count:].sum() / weights[count:].sum())
-    return [
-        f"Of the squared error, {percent(shares[count - 1])} comes from just "
-        f"{counted(count, 'row')}. The RMSE of the other rows is {format_number(without)}."
-    ]

@@ -9,6 +9,7 @@ from densefit.report import figures
 from densefit.report.breakdowns import baseline_breakdown, error_breakdowns, main_breakdown
 from densefit.report.description import describe_config, describe_training, loss_table
 from densefit.report.effects import effect_figures
+from densefit.report.error_bands import describe_largest_errors
 from densefit.report.findings import describe_columns
 from densefit.report.label_errors import find_label_errors, label_error_table
 from densefit.report.outcome import Outcome
@@ -47,6 +48,7 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         results=figures.result_figures(evaluation),
         main_breakdown=main_breakdown(evaluation),
         error_breakdowns=error_breakdowns(evaluation),
+        largest_errors=describe_largest_errors(evaluation),
         about_columns=describe_columns(evaluation),
         inputs=figures.input_figures(outcome),
         effects=effect_figures(outcome),
