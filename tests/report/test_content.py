@@ -36,9 +36,12 @@ def test_the_page_the_terminal_and_the_copied_command_agree_on_counts_and_costs(
     said = command("train", "old.csv", *options, *BRIEFLY, "--verbose").stdout
     page = browser.new_page()
     page.goto(Path("my $run's/report.html").resolve().as_uri())
-    sentences = page.locator(".lead, .findings li, .meaning").all_inner_texts()
-    assert len(sentences) > 10
+    sentences = page.locator(".lead, .findings li").all_inner_texts()
+    assert len(sentences) > 7
     assert [each for each in sentences if each not in said] == []
+    definitions = page.locator(".meaning").all_inner_texts()
+    assert len(definitions) == 5
+    assert not any(definition in said for definition in definitions)
 
     held = pd.read_csv("my $run's/out_of_fold.csv")
     # The quote keeps a spreadsheet from running the id as a formula.
