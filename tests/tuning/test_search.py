@@ -78,6 +78,7 @@ def test_variations_on_the_command_line():
         ({"l2": LogRange(0, 1)}, "above 0"),
         ({"dropout": Range(0, 2)}, "dropout cannot be 2"),
         ({"validation": [0.1, 0.2]}, "same for every trial"),
+        ({"metric": ["accuracy", "roc_auc"]}, "same for every trial"),
         ({"learning_rate": [1e6, 1e7]}, "no trial finished"),
     ],
 )

@@ -27,10 +27,12 @@ class LogRange(Range):
 Space = Mapping[str, object]
 ValidatedSpace = dict[str, Range | list[object]]
 
-# These decide what the validation rows are, so trials that varied them could not be compared.
+# These decide the validation rows or the score, so trials that varied them could not be compared.
 _FIXED_GROUPS = ("Reading files",)
-_FIXED = {"validation", "threads", "device", "backend", "recipe", "folds", "task", "loss"}
-_FIXED |= {"cv", "data_hash"}
+_FIXED = {
+    "validation", "folds", "cv", "data_hash", "threads", "device", "backend", "recipe", "task",
+    "loss", "metric",
+}  # fmt: skip
 _FIXED |= {"positive", "decide"}  # These change no loss.
 
 
