@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.data.split import connected_rows, first_rows_of, merged_groups, numbered
-from densefit.features.points import Space, fit_spaces
 from densefit.features.rows import Rows
+from densefit.training.splits.points import Space, fit_spaces
 from densefit.training.splits.reading import (
     SIGNIFICANT_Z_SCORE,
     Reading,

@@ -1,4 +1,4 @@
-"""Encoded rows as points, whose distances say how different the rows are."""
+"""Encoded rows as points, among which `near_duplicates.py` looks for close pairs."""
 
 from collections.abc import Sequence
 
