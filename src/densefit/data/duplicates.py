@@ -3,6 +3,8 @@
 With a few discrete columns, such as a product code and a ticked box, equal rows are expected, and
 new data will have them too. They are split like any other rows. Equal rows of continuous
 measurements are duplicates, and would flatter the score if they fell on both sides of a split.
+
+With only three or four columns of a few values each, oversampled rows cannot be told from chance.
 """
 
 from typing import NamedTuple, Self

@@ -115,6 +115,9 @@ class PredictionShift(NamedTuple):
 class Drift:
     """How new rows differ from the training data, from `Model.drift`.
 
+    Each column is judged alone, so a change in only the relation between columns goes unnoticed.
+    A shift in the predictions is reported, but does not count as drift.
+
     Attributes:
         rows: The number of new rows.
         columns: How each column has changed. Those that have drifted come first, the largest first.

@@ -122,7 +122,11 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         explains: bool = False,
         background: Encoded | None = None,
     ) -> Prediction:
-        """The columns that `densefit predict` writes for these inputs, and any notices."""
+        """The columns that `densefit predict` writes for these inputs, and any notices.
+
+        A model of images takes a list of strings for the paths of pictures, and opens them. So a
+        server must decode its clients' pictures itself, and never pass their strings on.
+        """
         explained = None
         if explains:
             inputs = explained = self.schema.take(inputs)

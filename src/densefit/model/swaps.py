@@ -73,7 +73,10 @@ class IncrementalMember:
 
     @staticmethod
     def suits(member: Member) -> bool:
-        """Whether the network starts with weighted sums, which a custom block need not do."""
+        """Whether the network starts with weighted sums, which a custom block need not do.
+
+        Any other network runs every step from scratch, in time that is quadratic in the columns.
+        """
         return type(member.network.architecture.blocks[0]) is Dense
 
     @property

@@ -6,6 +6,9 @@ is named only if it also looks like a consequence of the target, in one of three
 - It is empty, or holds a placeholder, unless the row has one particular outcome.
 - It is a noisy copy: the other columns are related to it only through the target.
 - It numbers the rows, which were in the order of their classes at the time.
+
+A measurement that merely separates two classes is therefore never named. Nor is a noisy copy when
+no other column predicts the target, because an honest column would look the same.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,8 @@
 """A small builder of computation graphs, in which arithmetic on a `Value` adds a node.
 
 The operators are ONNX's, with three more for strings: Trim, LowerCase and Unpad. A graph only
-records them. `densefit.model.export` then has it written as an ONNX file or as C.
+records them. `densefit.model.export` then has it written as an ONNX file or as C. An operator
+that is new to densefit therefore needs an entry in `RULES`, in `model/export/c/operators.py`.
 """
 
 import hashlib

@@ -162,6 +162,9 @@ class Tradeoff(msgspec.Struct, frozen=True):
         falls. The last crossing has the most recall, but it follows a lucky run of rows, and new
         rows would fall short. Sorting the curve into falling order (monotone rearrangement) leaves
         one crossing among those. The nearest threshold to it that reaches the precision is taken.
+
+        A demand near the highest precision that the model can reach is still missed more often
+        than others.
         """
         precisions = self._precisions
         flagged = self.hits + self.false_alarms
@@ -265,7 +268,10 @@ def _row_counts(weights: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
 
 
 def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The indices of the thresholds to store: a limited number, with several rows between each."""
+    """The indices of the thresholds to store: a limited number, with several rows between each.
+
+    Only the first or the last bin can have fewer, if the classes separate best there.
+    """
     # Candidates are spaced evenly along the ROC curve, which keeps the detail of a rare class.
     distance = recalls + false_alarm_rates
     candidates = np.unique(

@@ -3,6 +3,9 @@
 To first order, the error of any score is a sum of one term for each row, its influence. Groups are
 independent of each other, so the variance is the sum of the squares of the groups' influences
 (the cluster-robust estimate). Student's t allows for that estimate resting on few groups.
+
+The intervals are too narrow when a rare class lies in only a handful of groups. They are too wide
+for a ranking score near 1 when a group's rows are in fact independent.
 """
 
 from typing import NamedTuple, Self

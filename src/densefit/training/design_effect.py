@@ -38,7 +38,8 @@ def variances_of_series(series: np.ndarray) -> np.ndarray:
     """The variance of each column's total, given a row of summed residuals for each period.
 
     It is the sum of the autocovariances. Those at long lags are mostly noise, so the sum stops at
-    the first that is not positive.
+    the first that is not positive. That gives too small a variance if the series is only about ten
+    times as long as its memory, and the test for drift then raises about twice the false alarms.
     """
     # Padding to a power of two keeps the transform quick for any length.
     length = 2 ** (2 * len(series) - 1).bit_length()

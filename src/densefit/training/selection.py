@@ -83,7 +83,11 @@ def weigh_specs(trainer: Trainer) -> EnsembleWeights:
 
 
 def _for_harder_folds(trainer: Trainer, saved: SpecWeights) -> SpecWeights:
-    """A headline score needs every chosen spec. For a second score, the heavier half will do."""
+    """A headline score needs every chosen spec. For a second score, the heavier half will do.
+
+    On three tables, even the heaviest spec alone had from 7% less to 8% more error than the whole
+    ensemble, while new values were at least 45% harder than known ones.
+    """
     assert trainer.dataset.harder
     if trainer.dataset.harder.is_headline:
         return {spec_number: weight for spec_number, weight in saved.items() if weight > 0}

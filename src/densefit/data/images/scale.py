@@ -47,6 +47,7 @@ class PixelScale(msgspec.Struct, frozen=True):
         """Return uint8 images, and count in `surprises` those that are too bright or too dark.
 
         How an image is scaled depends on that image alone, never on the others in its batch.
+        Images that need scaling are copied, so only a memory map of ready bytes stays on disk.
         """
         is_ready = self.white is None or (self.white == 255 and self.dimmest < 128)
         if images.dtype == np.uint8 and not self.black and (is_ready or self._are_ready(images)):

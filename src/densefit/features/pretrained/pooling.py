@@ -1,4 +1,7 @@
-"""Pooling: how the hidden states of a text's tokens become one vector."""
+"""Pooling: how the hidden states of a text's tokens become one vector.
+
+Any modules that sentence-transformers lists after the pooling, such as a dense layer, are not run.
+"""
 
 import json
 from collections.abc import Callable

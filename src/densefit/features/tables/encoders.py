@@ -246,7 +246,10 @@ def _linear_pieces(place: int, edges: np.ndarray) -> list[Line]:
 
 
 def _relevance(columns: Sequence[AnyColumn], distributions: Sequence[Distribution]) -> np.ndarray:
-    """Each column's feature relevance. It has a floor, as a column may matter in interactions."""
+    """Each column's feature relevance. It has a floor, as a column may matter in interactions.
+
+    Useless columns hurt a network more than they hurt trees, so they are scaled down by this.
+    """
     found = np.array([distribution.relevance for distribution in distributions])
     # Bins do not reveal the relevance of these, so they count as much as the most relevant column.
     is_unmeasured = [isinstance(column, Date | Text) for column in columns]

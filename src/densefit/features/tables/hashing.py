@@ -1,7 +1,10 @@
 """Recognising categories whose names a model must not store.
 
 A table holds a short hash of each category. It is just long enough to tell the categories from
-each other and from new ones, so that each hash still fits a great many texts.
+each other and from new ones, so that each hash still fits a great many texts. Someone who
+tried ten billion phone numbers would get a million false matches. That protects a category with
+accents or a decimal mark less, since it has a hash for each likely spelling, and a false match
+seldom fits them all.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

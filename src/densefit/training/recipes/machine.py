@@ -60,7 +60,10 @@ def _is_brief(request: Config, dataset: Dataset) -> bool:
 
 
 def quickest_precision(backend: Backend, hidden: tuple[int, ...] | None) -> Precision:
-    """Layers that are yet to be chosen count as wide."""
+    """Layers that are yet to be chosen count as wide.
+
+    A GPU stays in float32, because matrix products take only a small part of its step.
+    """
     is_wide = hidden is None or max(hidden, default=0) >= _FEWEST_UNITS_FOR_BFLOAT16
     if backend == "fused" and is_wide and engine_type("fused", "cpu").gains_from_bfloat16():
         return "bfloat16"

@@ -2,6 +2,9 @@
 
 A model that learnt from them would take the other outcomes to be gone. Validation rows cannot show
 that harm, since they were chosen in the same way.
+
+A mild selection cannot be told from a real change, and so is learnt. So are rows that were chosen
+because the model got them wrong.
 """
 
 import math
