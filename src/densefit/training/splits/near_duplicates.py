@@ -186,7 +186,10 @@ def _count_with_gap(found: list[_Neighbours]) -> int:
 
 
 def _give_labels_away(found: list[_Neighbours], outcomes: np.ndarray, sampled_share: float) -> bool:
-    """Whether a row's nearest neighbour predicts its label far better if it may be a duplicate."""
+    """Whether a row's nearest neighbour predicts its label far better if it may be a duplicate.
+
+    The neighbour takes the place of the audit's usual forest, since it serves images and texts too.
+    """
     rows = np.concatenate([leaf.rows for leaf in found])
     nearest, outsiders = np.hstack([leaf.closest() for leaf in found])
     easy_errors = ((outcomes[rows] - outcomes[nearest]) ** 2).sum(axis=1)
