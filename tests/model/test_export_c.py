@@ -132,6 +132,17 @@ def test_a_default_ensemble_with_a_threshold_when_optimised():
     assert_agrees(model, frame, options=["-O2"])
 
 
+@pytest.mark.parametrize(("target", "metric"), [("months", "rmsle"), ("band", "f1_macro")])
+def test_the_scale_and_the_decisions_of_a_metric(target, metric):
+    frame = churners(600)
+    frame["band"] = np.array(["low", "usual", "high"])[np.digitize(frame["months"], [8, 62])]
+    frame = frame.drop(columns={"months", "band"} - {target})
+    model = quick(frame, target=target, metric=metric, backend="numpy", epochs=20)
+    if metric == "f1_macro":
+        assert (model.predict(frame) != model.classes[model.predict_proba(frame).argmax(1)]).any()
+    assert_agrees(model, frame[:100])
+
+
 @pytest.mark.parametrize("settings", [{"bins": 5}, {"gates": True}], ids=["bins", "gates"])
 def test_every_kind_of_column(settings):
     frame = people(900).assign(

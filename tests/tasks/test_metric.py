@@ -174,6 +174,8 @@ def test_a_metric_that_does_not_suit_the_target_is_refused():
         barely(churners(), target="left", metric="mae")
     with pytest.raises(DensefitError, match="accuracy is for classification, not regression"):
         densefit.DenseRegressor(metric="accuracy").fit(X, y)
+    with pytest.raises(DensefitError, match="mae is for regression, and cross_entropy is not"):
+        barely(X, y, metric="mae", loss="cross_entropy")
     with pytest.raises(DensefitError, match="rmsle needs values of 0 or more"):
         barely(X, y - 100, metric="rmsle")
     with pytest.raises(DensefitError, match="rmsle needs values of 0 or more"):

@@ -64,6 +64,8 @@ def paired_predictions(predictions: object, raw: RawDataset, id_name: str, notes
     table = table.without([raw.weight_column, raw.group_column, key, counter])
     inputs = [name for name in table.columns if name in data.columns and not is_unnamed(name)]
     differing = [name for name in inputs if not _are_equal(table.columns[name], data.columns[name])]
+    if differing and table.shape[1] == 1:
+        return table  # A series that was computed from a column keeps that column's name.
     if differing and not key and len(inputs) < table.shape[1]:
         raise DensefitError(
             f"in the predictions, {differing[0]!r} differs from the data's column of that name, so "
@@ -82,7 +84,11 @@ def _read(predictions: object, count: int, id_name: str) -> Table:
         predictions = predictions.to_frame()  # type: ignore[attr-defined]
     if has_column_names(predictions):
         return _table(predictions, options)
-    return _table_of_array(np.asarray(predictions))
+    try:
+        array = np.asarray(predictions)
+    except ValueError:
+        raise DensefitError("the rows of the predictions have different lengths") from None
+    return _table_of_array(array)
 
 
 def _with_layout(path: PathLike, options: ReadOptions, count: int) -> ReadOptions:

@@ -19,6 +19,7 @@ from densefit.support.display import MOST_ROWS, html_table
 from densefit.support.errors import DensefitError, counted
 from densefit.support.progress import printable
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.tasks.task import Novelty
 
 # These compare the model with the group's own mean, so a target that never varies has none.
@@ -43,8 +44,14 @@ class Subgroups(dict[Hashable, Evaluation]):
     @property
     def metric_names(self) -> list[str]:
         """The metrics that a table of the groups shows, with the headline first."""
-        shown = [name for name, metric in self.overall.definitions.items() if metric.meaning]
-        return list(dict.fromkeys([self.overall.headline.name, *shown]))
+        scored = self.overall.scored
+        metrics = [metric for metric in self.overall.definitions.values() if metric.meaning]
+        if isinstance(scored, ScoredNumbers) and len(scored.names) > 1:
+            # The targets' units differ, so only each group's `by_target` gives their errors.
+            metrics = [metric for metric in metrics if not metric.has_unit]
+        metrics.sort(key=lambda metric: not metric.is_compared)
+        names = [self.overall.headline.name, *(metric.name for metric in metrics)]
+        return list(dict.fromkeys(names))
 
     def score(self, value: Hashable, name: str) -> float:
         """One group's value of a metric, or NaN if its rows cannot measure that."""

@@ -119,7 +119,7 @@ def search_results(
     stopped = np.isnan(heights)
     ax.plot(places[~stopped], heights[~stopped], "o", color=BLUE, alpha=0.7)
     if not stopped.all():
-        best = np.nanargmin(heights)
+        best = int(np.nanargmin(heights))
         if metric:
             best = min(range(len(trials)), key=lambda place: trials[place].rank)
         ax.plot(places[best], heights[best], "*", color=ORANGE, markersize=14)

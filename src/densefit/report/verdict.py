@@ -68,9 +68,10 @@ def reach_verdict(
         advice.append(verdict.advice)
     scored = model.evaluations[part].scored
     if isinstance(scored, ScoredClasses):
+        has_chosen_rule = model.config.decide or model.config.metric in ("accuracy", "f1_macro")
         if model.config.class_weight not in (None, "equal"):
             advice.append(suggestions.for_class_weights(scored))
-        elif not verdict.is_alarm and not (model.config.decide or model.config.metric):
+        elif not verdict.is_alarm and not has_chosen_rule:
             advice.append(suggestions.for_rare_class(scored))
     advice.append(suggestions.for_few_photos(dataset))
     finding = verdict.diagnosis if verdict.has_fault else comparison.describe_briefly()

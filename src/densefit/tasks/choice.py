@@ -60,6 +60,8 @@ def fit_task(
     loss = _NUMBER_LOSSES.get(settings.loss or "")
     metric = settings.metric
     task = _task_from_settings(settings)
+    if settings.loss == "cross_entropy" and metric in REGRESSION_METRICS:
+        raise DensefitError(f"the metric {metric} is for regression, and cross_entropy is not")
     if metric:
         task = _task_for_metric(metric, task, raw, inputs)
     if task is None:
