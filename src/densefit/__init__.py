@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from densefit import net, plots
     from densefit.estimator import DenseClassifier, DenseRegressor
-    from densefit.model.comparison import Comparison, compare
+    from densefit.model.compare import compare
+    from densefit.model.comparison import Comparison
     from densefit.model.drift import Drift
     from densefit.model.explanation import Explanation
     from densefit.model.loading import load
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "train": "runs.train",
     "update": "runs.update",
-    "compare": "model.comparison",
+    "compare": "model.compare",
     "DensefitError": "support.errors",
     "DensefitWarning": "support.errors",
     "DivergedError": "support.errors",

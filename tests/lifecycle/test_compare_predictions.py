@@ -153,6 +153,56 @@ def test_an_index_that_both_files_have_pairs_them(rows, risks):
     assert compared()["b"]["loss"] == pytest.approx(metrics.log_loss(rows["left"], risks))
 
 
+def test_an_index_that_counts_up_in_only_one_file_is_refused(rows, risks):
+    rows.sample(frac=1, random_state=0).to_csv("rows.csv")
+    pd.Series(risks).to_csv("other.csv")
+    assert "or by position" in refusal("compare", "model.safetensors", "other.csv", "rows.csv")
+
+
+def test_ranks_are_not_taken_for_ids(model, rows, risks):
+    rows["customer"] = np.arange(ROWS) + 1
+    ranked = pd.DataFrame({"p": risks, "rank": pd.Series(risks).rank()})
+    with pytest.raises(DensefitError, match="any of 'p', 'rank' could"):
+        densefit.compare(model, ranked, rows)
+
+
+def test_a_model_with_a_threshold_ties_with_its_own_probabilities(model, rows):
+    found = densefit.compare(model.decided("cost=1:9"), model.predict_proba(rows), rows)
+    assert found.differences["cost"].b == found.differences["cost"].a
+    assert not found.changes
+
+
+def test_answers_beside_probabilities_keep_their_own_threshold(model, rows, risks):
+    given = pd.DataFrame({"answer": answers(risks + 0.2), "p": risks})
+    found = densefit.compare(model, given, rows)
+    assert found.b.accuracy == pytest.approx(np.mean(given["answer"] == rows["left"]))
+
+
+def test_classes_that_are_numbers_are_found_by_their_headings():
+    X, y = blobs(classes=2)
+    risks = np.random.default_rng(0).random(len(y))
+    pd.DataFrame({1: risks, 0: 1 - risks}).to_csv("other.csv", index=False)
+    found = densefit.compare(fitted(X, y), "other.csv", X, y)
+    assert found.b.loss == pytest.approx(metrics.log_loss(y, risks))
+
+
+def test_columns_need_headings_if_numbers_and_text_sort_the_classes_differently():
+    X, y = blobs(classes=3)
+    labels = np.array(["1", "2", "10"])[y]
+    model = fitted(X, labels)
+    with pytest.raises(DensefitError, match="head each with its class"):
+        densefit.compare(model, model.predict_proba(X), X, labels)
+    headed = pd.DataFrame(model.predict_proba(X), columns=model.classes)
+    found = densefit.compare(model, headed, X, labels)
+    assert found.b.loss == pytest.approx(found.a.loss)
+
+
+def test_true_numbers_in_another_order_are_refused(rows):
+    saved = pd.DataFrame({"truth": rows["shoe"], "guess": rows["shoe"] + 1})[::-1]
+    with pytest.raises(DensefitError, match="'truth' has the true values in another order"):
+        densefit.compare(fitted(rows, target="shoe"), saved, rows)
+
+
 def test_arrays_of_classes_and_of_numbers():
     X, y = blobs(classes=3)
     guesses = np.random.default_rng(0).dirichlet([1, 1, 1], len(y))
@@ -189,8 +239,15 @@ def test_arrays_of_classes_and_of_numbers():
             lambda rows, p: rows[["customer"]].assign(p=p).iloc[[0, *range(ROWS)]],
             "several predictions",
         ),
-        (lambda rows, p: rows[["customer"]].assign(p=[np.nan, *p[1:]]), "no value in 1 row"),
+        (lambda rows, p: rows[["customer"]].assign(p=[np.nan, *p[1:]]), "no finite value in 1 row"),
         (lambda rows, p: rows[["plan"]].assign(p=p)[::-1], "'plan' differs from the data's"),
+        (lambda rows, p: rows[["left"]].assign(p=p)[::-1], "'left' do not follow from"),
+        (
+            lambda rows, p: pd.DataFrame({"label": answers(p), "score": np.maximum(p, 1 - p)}),
+            "'label' do not follow from",
+        ),
+        (lambda rows, p: pd.DataFrame({"p": p}).sort_values("p").reset_index(), "or by position"),
+        (lambda rows, p: pd.DataFrame({"model_no": p}), "name their column 'p_no' or 'p_yes'"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(rows, risks, make, cause):

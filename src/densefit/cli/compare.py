@@ -23,7 +23,7 @@ def compare(
     **settings: object,
 ) -> None:
     """Score two models on the same rows, and say which is better."""
-    from densefit.model.comparison import is_model
+    from densefit.model.compare import is_model
 
     given = make_config(None, **settings)
     first, second = (

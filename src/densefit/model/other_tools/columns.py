@@ -1,9 +1,10 @@
-"""Deciding what the columns of another tool's predictions mean, and scoring them.
+"""Deciding what the columns of the predictions mean, and scoring them.
 
 A column is never chosen for scoring well. If its heading and its values leave a doubt, the user is
 asked to settle it.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,21 +12,22 @@ import numpy as np
 
 from densefit.data.numbers import NumberFormat
 from densefit.data.table import Table
-from densefit.model.paired_predictions import is_unnamed
+from densefit.model.other_tools.pairing import ORDER_REMEDY, is_unnamed
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import Classes
+from densefit.tasks.decisions import Decision
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.label_sets import BLANK, LabelSets
 from densefit.tasks.numbers import Numbers
-from densefit.tasks.numeric_labels import read_numbers
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
 
 _LEAST_PROBABILITY = 1e-15  # It stands in for 0, whose log loss is infinite.
 _SUM_TOLERANCE = 0.05  # Rounded probabilities do not add up to exactly 1.
 _OWN_PREFIXES = ("p_", "probabilities.", "prediction_", "prediction.")
-_ANSWER_WORDS = ("label", "pred", "class")
+# What precedes a class in a heading that surely holds its probability. `model_0` might not.
+_PROBABILITY_PREFIX = re.compile(r"(p|prob[a-z]*)[\W_]*")
 
 
 def evaluate_predictions(table: Table, task: AnyTask, own: Evaluation, notes: Notes) -> Evaluation:
@@ -56,41 +58,84 @@ def _scored_classes(table: Table, task: Classes, own: ScoredClasses, notes: Note
             answers[name] = positions[indices]
     copies = [name for name, found in answers.items() if np.array_equal(found, own.labels)]
     table = _without_copies(table, copies, notes)
-    answers = {name: found for name, found in answers.items() if name in table.columns}
 
     probabilities = None
-    by_class = _column_for_each(task.names, table, notes)
-    if by_class:
+    if by_class := _column_for_each(task.names, table, notes):
+        _check_class_order(by_class, task)
         probabilities = _class_probabilities(table, by_class)
-        # Beside these, a column such as `fold` may hold the same numbers as the classes.
-        answers = {name: found for name, found in answers.items() if _names_answers(name, by_class)}
     elif task.width == 2:
         probabilities = _two_class_probabilities(table.without(answers), task, notes)
-    if len(answers) > 1:
-        raise _ambiguous(list(answers), "the predicted class")
-    if probabilities is None and not answers:
-        raise _no_classes(table, task)
+    answer_names = [name for name in table.without(by_class).columns if name in answers]
+    if len(answer_names) > 1:
+        raise _ambiguous(answer_names, "the predicted class")
 
-    logs = np.full((len(own), task.width), np.nan)
-    if probabilities is not None:
-        logs[:, positions] = np.log(probabilities.clip(_LEAST_PROBABILITY))
-    [predictions] = answers.values() if answers else [logs.argmax(axis=1)]
-    if probabilities is not None and np.isin(probabilities, (0, 1)).all():
-        logs[:] = np.nan  # These are answers written as numbers, and make no claim of certainty.
-    losses = -logs[np.arange(len(own)), own.labels.clip(0)]
+    if probabilities is None:
+        if not answer_names:
+            raise _no_classes(table, task)
+        return _with_answers_alone(own, answers[answer_names[0]])
+    scored = _with_probabilities(own, probabilities)
+    if answer_names:
+        [name] = answer_names
+        _check_answers(name, answers[name], scored)
+        return replace(scored, predictions=answers[name], decision=None, has_given_predictions=True)
+    if scored.decision:
+        notes.tell("The predictions hold no decisions, so they get the model's threshold")
+    return scored
+
+
+def _with_answers_alone(own: ScoredClasses, answers: np.ndarray) -> ScoredClasses:
+    unknown = np.full((len(own), own.class_count), np.nan)
     return replace(
         own,
-        predictions=predictions,
-        log_probabilities=logs,
-        ranked_by=logs,
-        row_losses=np.where(own.is_known, losses, np.nan),
+        predictions=answers,
+        log_probabilities=unknown,
+        ranked_by=unknown,
+        row_losses=unknown[:, 0],
         decision=None,
-        has_given_predictions=bool(answers) or bool(np.isnan(logs).all()),
+        has_given_predictions=True,
     )
 
 
-def _names_answers(name: str, by_class: list[str]) -> bool:
-    return name not in by_class and any(word in name.lower() for word in _ANSWER_WORDS)
+def _with_probabilities(own: ScoredClasses, probabilities: np.ndarray) -> ScoredClasses:
+    logs = np.empty_like(probabilities)
+    logs[:, own.display_order] = np.log(probabilities.clip(_LEAST_PROBABILITY))
+    if np.isin(probabilities, (0, 1)).all():  # These are answers, and make no claim of certainty.
+        return _with_answers_alone(own, logs.argmax(axis=1))
+    losses = -logs[np.arange(len(own)), own.labels.clip(0)]
+    losses[~own.is_known] = np.nan
+    scored = replace(own, log_probabilities=logs, ranked_by=logs, row_losses=losses)
+    if not own.decision:
+        return scored.with_decision(None)
+    # At 0.5 they would lose by the threshold's aim to a model that is no better.
+    threshold = own.decision.threshold
+    return scored.with_decision(Decision(f"threshold={threshold:f}", threshold))
+
+
+def _check_class_order(by_class: list[str], task: Classes) -> None:
+    """A tool puts the class 10 after 9 if it reads numbers, and before 9 if it reads text."""
+    is_by_position = is_unnamed(by_class[0]) and by_class != task.names
+    if is_by_position and task.public_order != sorted(task.public_order):
+        raise DensefitError(
+            "the columns of the predictions could have the classes in the order of numbers or of "
+            f"text; head each with its class, as in {'p_' + task.names[0]!r}"
+        )
+
+
+def _check_answers(name: str, answers: np.ndarray, scored: ScoredClasses) -> None:
+    """Answers beside probabilities are the likeliest classes, or those above some threshold."""
+    logs = scored.log_probabilities
+    if (logs[np.arange(len(logs)), answers] == logs.max(axis=1)).all():
+        return
+    is_flagged = answers == scored.positive
+    lowest_flagged = scored.probabilities[is_flagged].min(initial=1)
+    highest_passed = scored.probabilities[~is_flagged].max(initial=0)
+    if scored.shown_decision and lowest_flagged >= highest_passed:
+        return
+    raise DensefitError(
+        f"in the predictions, the classes in {name!r} do not follow from the probabilities. If "
+        f"they are the true ones, the rows are in another order, so {ORDER_REMEDY}. Otherwise "
+        "check which class each probability is for, and leave that column out"
+    )
 
 
 def _class_probabilities(table: Table, by_class: list[str]) -> np.ndarray:
@@ -114,29 +159,30 @@ def _two_class_probabilities(table: Table, task: Classes, notes: Notes) -> np.nd
         raise _ambiguous(numeric, "the probability")
     [name] = numeric
     given = _probabilities(table, numeric)[:, 0]
-    named = [index for index, label in enumerate(task.names) if _ends_with_word(name, label)]
-    if named:
-        index = max(named, key=lambda index: len(task.names[index]))
-    elif task.positive_index == 1:
-        index = 1
-        notes.tell(f"The predictions are taken as the probability of {task.names[1]!r}")
-    else:
-        # Most tools give the probability of the second class, but this model looks for the first.
-        first, second = task.names
-        raise DensefitError(
-            f"the predictions could be the probability of {first!r} or of {second!r}; name their "
-            f"column {'p_' + first!r} or {'p_' + second!r}, or give a column for each class"
-        )
+    index = _class_of_column(name, task)
+    notes.tell(f"The predictions are taken as the probability of {task.names[index]!r}")
     probabilities = np.column_stack([1 - given, 1 - given])
     probabilities[:, index] = given
     return probabilities
 
 
-def _ends_with_word(name: str, label: str) -> bool:
-    prefix = _prefix(name, label)
-    if prefix is None or is_unnamed(name):
-        return False
-    return prefix == "p" or not prefix[-1:].isalnum()
+def _class_of_column(name: str, task: Classes) -> int:
+    """The index of the class whose probability a lone column holds."""
+    prefixes = [_prefix(name, label) for label in task.names]
+    for index, prefix in enumerate(prefixes):
+        if prefix == "" and not is_unnamed(name):
+            return index
+        if prefix and _PROBABILITY_PREFIX.fullmatch(prefix):
+            return index
+    # Most tools give the second class. The heading or the model may point to the first.
+    ends_with_first = bool(prefixes[0] and re.search(r"[\W_]$", prefixes[0]))
+    if task.positive_index == 1 and not ends_with_first:
+        return 1
+    first, second = task.names
+    raise DensefitError(
+        f"the predictions could be the probability of {first!r} or of {second!r}; name their "
+        f"column {'p_' + first!r} or {'p_' + second!r}, or give a column for each class"
+    )
 
 
 def _no_classes(table: Table, task: Classes) -> DensefitError:
@@ -196,13 +242,21 @@ def _scored_numbers(table: Table, task: Numbers, own: ScoredNumbers, notes: Note
 
 
 def _amounts(table: Table, name: str) -> np.ndarray:
-    """A column's numbers, read as those of a target are."""
+    """A column's numbers. As in a target, 12% is 12."""
     cells = table.columns[name]
-    return read_numbers(name, cells, NumberFormat.fit(cells, table.dialect, name))
+    number_format = NumberFormat.fit(cells, table.dialect, name)
+    return number_format.read_rows(cells) * (100 if number_format.unit == "%" else 1)
 
 
 def _repeats_target(table: Table, name: str, labels: np.ndarray) -> bool:
-    return np.allclose(_amounts(table, name), labels, rtol=1e-6, atol=0)
+    amounts = _amounts(table, name)
+    if np.allclose(amounts, labels, rtol=1e-6, atol=0):
+        return True
+    if np.allclose(np.sort(amounts), np.sort(labels), rtol=1e-6, atol=0):
+        raise DensefitError(
+            f"in the predictions, {name!r} has the true values in another order; {ORDER_REMEDY}"
+        )
+    return False
 
 
 # What the tasks share
@@ -272,9 +326,10 @@ def _probabilities(table: Table, names: list[str]) -> np.ndarray:
 
 def _complete(name: str, values: np.ndarray) -> np.ndarray:
     """Leaving out the rows that one side did not answer would flatter that side."""
-    blank = np.count_nonzero(np.isnan(values))
+    blank = np.count_nonzero(~np.isfinite(values))
     if blank:
-        raise DensefitError(f"in the predictions, {name!r} has no value in {counted(blank, 'row')}")
+        rows = counted(blank, "row")
+        raise DensefitError(f"in the predictions, {name!r} has no finite value in {rows}")
     return values
 
 
