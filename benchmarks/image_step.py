@@ -5,16 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numba import types
 from threadpoolctl import threadpool_limits
 
 from benchmarks.pages import machine, table
 from benchmarks.steps import milliseconds_per_step, timed
 from densefit.data.sources import load_dataset
 from densefit.engines.fused.compiler import compiled_apart
-from densefit.engines.fused.orthogonalisation import SIGNATURE as MUON
 from densefit.engines.fused.processor import HAS_BFLOAT16
-from densefit.engines.fused.products import SIGNATURE as MULTIPLY
-from densefit.engines.fused.updates import SIGNATURE as UPDATE
 from densefit.model.settings.config import make_config
 from densefit.support.thread_pool import open_thread_pool
 from densefit.training.hooks import CustomComponents
@@ -25,6 +23,7 @@ from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
 
 _STEPS, _WORK, _SIDE = 11, 3e12, 1024  # That work is about a budget of 2 E.
+_PRODUCTS = ("multiply", "combine_rows", "dot_rows")
 # The network is fixed, so that the figures follow the engine and not the recipe.
 _NETWORK = {
     "hidden": (2704, 1024, 800, 96),
@@ -34,10 +33,8 @@ _NETWORK = {
 }
 
 
-def _no_product(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> None: ...
-
-
-def _no_update(a: int, b: int, c: int, d: int, e: int, f: int) -> np.float32:
+def _nothing() -> np.float32:
+    """It can stand in for any kernel, since in C a function may ignore its arguments."""
     return np.float32(0)
 
 
@@ -46,17 +43,17 @@ def profile(loop: Loop) -> dict[str, float]:
     engine, pool = loop.engine, loop.engine.pool
     whole, step, batches = engine.space, engine.step, loop.feeder.batches(0, _STEPS)
     rows, muons = step.training, [(layer, layer["muon"].copy()) for layer in step.layers]
-    nothing = partial(compiled_apart, _no_update)
+    nothing = compiled_apart(_nothing, types.float32()).address
 
     def train(threads: int = 1, without: str = "") -> None:
         swapped = {
-            "products": {"multiply": compiled_apart(_no_product, MULTIPLY).address},
-            "adamw": {"update": nothing(UPDATE).address},
+            "products": dict.fromkeys(_PRODUCTS, nothing),
+            "adamw": {"update": nothing},
         }
         engine.space = whole._replace(**swapped.get(without, {}))
         step.training = rows[:1] if without == "network" else rows
         for layer, address in muons:
-            layer["muon"] = nothing(MUON).address if address and without == "muon" else address
+            layer["muon"] = nothing if address and without in ("muon", "products") else address
         engine.pool = pool if threads > 1 else pool.alone()
         engine.train(batches, np.zeros(_STEPS), 0, 0)
 
@@ -74,7 +71,8 @@ def profile(loop: Loop) -> dict[str, float]:
     times = milliseconds_per_step(cases, _STEPS, rounds=20, quantile=0)
     parts = {
         "Augmentation and the compact transform": times["network"],
-        "Forward and backward products": times[""] - times["products"],
+        # Muon calls the same kernels, so it is left out of both sides.
+        "Forward and backward products": times["muon"] - times["products"],
         "Muon": times[""] - times["muon"],
         "AdamW": times[""] - times["adamw"],
     }

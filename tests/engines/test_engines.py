@@ -139,6 +139,45 @@ def test_steps_in_bfloat16_stay_near_the_reference(seed):
     assert 1e-4 < error / np.linalg.norm(network.gradient) < 0.02
 
 
+def tiled_network(random):
+    """Tiles of 16, 32 and 9 units. The second layer's sums are too deep for a single pass."""
+    sizes = 144, 16 * 25, 32 * 9, 9 * 4, 20, 5
+    sources = wire_tiles(grid_positions(12, 12), sizes[1:4], (5, 3, 2), (27, 301, 96))
+    seed = int(random.integers(100))
+    return Network.create(sizes, activation="silu", batch_norm=True, sources=sources, seed=seed)
+
+
+@pytest.mark.parametrize("batch_size", [7, 69, 192])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05)])
+def test_muon_s_step_on_a_chain_of_tiles_matches_the_reference(precision, tolerance, batch_size):
+    random = np.random.default_rng(batch_size)
+    network = tiled_network(random)
+    batches = random_batches(random, batch_size, network.architecture.sizes)
+    rule = StepRule(CrossEntropy(), OPTIMISERS[3], 0, batch_size, precision=precision)
+    before = network.parameters.copy()
+    with open_thread_pool(2) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
+        engine.train(batches, np.array([0.01]), 0, 0)
+        Engine(network.state, rule, pool).train(batches, np.array([0.01]), 0, 0)
+    for place in network.architecture.placements[:-1]:  # The last layer takes AdamW's step.
+        error = (engine.network.parameters - network.parameters)[place.weights]
+        step = (network.parameters - before)[place.weights]
+        assert np.linalg.norm(error) < tolerance * np.linalg.norm(step)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_validation_rows_are_multiplied_in_float32(precision):
+    random = np.random.default_rng(0)
+    network = tiled_network(random)
+    batches = random_batches(random, 2 * 21, network.architecture.sizes)
+    rule = StepRule(CrossEntropy(), SGD(), 0, 21, precision=precision)
+    with open_thread_pool(2) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
+        engine.train(batches, np.full(2, 0.01), 0, 0)
+        outputs = engine.forward_pass(network.state, batches.inputs, 2)
+    np.testing.assert_allclose(outputs, network.scores(batches.inputs), atol=1e-5)
+
+
 @pytest.mark.parametrize("shape", [(9, 14, 1), (32, 32, 3), (20, 7, 4)])
 @pytest.mark.parametrize(
     "augmentation",

@@ -38,12 +38,12 @@ def test_products_of_any_shape_and_layout(precision, seed):
         amid_nans(random, picked + 3, length),
         random.permutation(picked + 3)[:picked],
     )
-    out, out_rows = amid_nans(random, rows + 2, columns), random.permutation(rows + 2)[:rows]
+    out = amid_nans(random, rows, columns)
     expected, factor = out.astype(np.float64), rounded(right[right_rows], precision)
     product = rounded(left, precision) @ (factor.T if transposes else factor)
-    expected[out_rows] = product + accumulates * expected[out_rows]
+    expected = product + accumulates * expected
     scratch = np.full(SCRATCH_SIZE + 64, np.nan, np.float32)
-    arguments = left, right, right_rows, transposes, out, out_rows, accumulates, scratch
+    arguments = left, right, right_rows, transposes, out, accumulates, scratch
     multiply(multiply_address(precision), *arguments)
     np.testing.assert_allclose(out, expected, atol=2e-5 * depth**0.5)
     assert np.isnan(out.base).sum() == out.base.size - out.size

@@ -47,7 +47,7 @@ class Transform(NamedTuple):
             column_waves=_stacked([plane.column_waves for plane in features.planes]),
             filters=_stacked([_filters(plane) for plane in features.planes]),
             column_inverse=_stacked([plane.column_inverse for plane in features.planes]),
-            counting=np.arange(max(shapes.max(), len(shapes), BLOCK)),
+            counting=np.arange(BLOCK),
         )
 
     def scratch(self, count: int) -> Scratch:
@@ -111,7 +111,6 @@ def compact_block(
     The images must share their move, apart from its flip.
     """
     transform = inputs.transform
-    counting = transform.counting
     height, width, planes = inputs.images.shape[1:]
     kept = transform.column_waves.shape[1]
     lines = height + 1  # The last is the constant.
@@ -140,13 +139,13 @@ def compact_block(
     for y in range(height):
         find_taps(inputs.moves, start, y, height, taps)
         resample_block(pixels, taps, levels)
-        multiply_padded(transform.colours, levels, mixed, counting)
+        multiply_padded(transform.colours, levels, mixed)
         for plane in range(planes):
             columns = transform.shapes[plane, 1]
             waves = transform.column_waves[plane, :columns]
             line = contiguous(mixed[plane], (width, BLOCK))
             spectrum = spectra[plane * lines + y]
-            multiply_padded(waves, line, contiguous(spectrum, (columns, BLOCK)), counting)
+            multiply_padded(waves, line, contiguous(spectrum, (columns, BLOCK)))
             for i in range(columns * BLOCK):
                 spectrum[i] *= signs[i]
 
@@ -161,11 +160,11 @@ def compact_block(
             frequency = slice(x * BLOCK, (x + 1) * BLOCK)
             across_lines = spectra[plane * lines :, frequency]
             matrix = transform.filters[plane, x, :rows]
-            multiply_padded(matrix, across_lines, filtered[:, frequency], counting)
+            multiply_padded(matrix, across_lines, filtered[:, frequency])
         inverse = transform.column_inverse[plane, :columns, :columns]
         for y in range(rows):
             line = contiguous(filtered[y], (columns, BLOCK))
-            multiply_padded(inverse, line, out[feature:, :count], counting)
+            multiply_padded(inverse, line, out[feature:, :count])
             feature += columns
 
 

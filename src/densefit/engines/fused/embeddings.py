@@ -4,8 +4,11 @@ A lookup adds a whole row of embeddings, so these work in `space.by_example`, wh
 each example and a column for each unit. It is transposed on the way to and from the usual layout.
 """
 
+from dataclasses import replace
+
 from densefit.engines.fused.compiler import inlined
 from densefit.engines.fused.dropout import DRAWS, draw, stream
+from densefit.engines.fused.operations import Operations
 from densefit.engines.fused.scheduling import chunk_range, register_range
 from densefit.engines.fused.spans import spans
 from densefit.engines.fused.vectors import contiguous, part, prefetch_range, zeros
@@ -16,9 +19,22 @@ from densefit.engines.fused.workspace import (
     apply_gradient,
     transpose,
 )
+from densefit.net.blocks import Dense
 
 # The processor cannot guess where the next embeddings lie, so they are asked for this far ahead.
 _AHEAD = 4
+
+
+def with_embeddings(operations: Operations, block: Dense) -> Operations:
+    """Surround a dense block's operations with those of its embeddings, if it has any."""
+    if not block.embeddings:
+        return operations
+    return replace(
+        operations,
+        forward=[embedding_sums, sums_by_unit, *operations.forward],
+        backward=[*operations.backward, gradients_by_example, update_embeddings],
+        lookups=(0, block.units),
+    )
 
 
 def embedding_sums(

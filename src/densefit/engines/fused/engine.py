@@ -19,7 +19,6 @@ from densefit.engines.fused.gathering import (
 from densefit.engines.fused.operations import operation_address
 from densefit.engines.fused.predictors import kernel_predictor
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
-from densefit.engines.fused.products import multiply_address
 from densefit.engines.fused.resampling import resample_images
 from densefit.engines.fused.scheduling import new_progress
 from densefit.engines.fused.step import ChosenInputs, Step, run_steps
@@ -65,7 +64,7 @@ class FusedEngine(Engine):
         work = state.architecture.weights_per_row * rule.batch_size
         self.threads = max(1, min(work // _WORK_PER_THREAD, pool.size, rule.batch_size))
         self.step = Step(self.network, padded_state, rule, self.threads)
-        self.space = self.step.space
+        self.space = self.step.training_space
         self._transform: tuple[Transform, Scratch] | None = None
         self._fillers: dict[tuple[np.dtype | None, ...], int] = {}
 
@@ -123,7 +122,6 @@ class FusedEngine(Engine):
         inputs = self.deferred_inputs(features, rows, np.zeros(1, np.int64), moves)
         if self.step.layers[0]["binned_columns"]:
             compile_bins()
-        multiply_address("float32")  # `forward_pass` uses it, whatever the precision of training.
         if inputs is not None:
             self.train(_one_row(inputs), _NO_STEPS, 0, 0)
             return
@@ -144,10 +142,9 @@ class FusedEngine(Engine):
         return run.records.sum(axis=0)
 
     def forward_pass(self, state: NetworkState, inputs: Inputs, batches: int) -> np.ndarray:
-        space = self.space._replace(
+        space = self.step.predicting_space._replace(
             parameters=_exactly(state.parameters, np.float32),
             statistics=_exactly(state.statistics, np.float32),
-            multiply=multiply_address("float32"),
         )
         width = state.architecture.sizes[-1]
         outputs = np.empty((width, batches * self.rule.batch_size), np.float32)

@@ -140,5 +140,8 @@ class _Whole(_Unoptimised):
             if function.linkage == binding.Linkage.linkonce_odr:
                 function.linkage = binding.Linkage.internal
         # Numba would run some passes of its own first, which only serve reference counting.
-        passes, builder = self.codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        # The kernels' loops are as wide as they should be. Copies of them only slow compiling.
+        options.loop_unrolling = False
+        builder = binding.create_pass_builder(self.codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)

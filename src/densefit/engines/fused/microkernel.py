@@ -21,6 +21,9 @@ from densefit.engines.fused.simd import REGISTER, Simd
 BLOCK_ROWS = REGISTERS // 4
 BLOCK_VECTORS = 3
 PANEL = BLOCK_VECTORS * LANES  # The columns of a block.
+# A block of dot products also keeps a register for each column, and one for the current row.
+DOT_ROWS = 4
+DOT_COLUMNS = 4 if REGISTERS == 32 else 3
 
 
 def _on_addresses(write: Callable[..., None]) -> Callable[[bool, tuple[int, ...]], None]:
@@ -88,6 +91,19 @@ def pack_transposed(
     simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
 
 
+@_on_addresses
+def pack_examples(
+    simd: Simd, pairs: bool, row: ir.Value, count: ir.Value, packed: ir.Value
+) -> None:
+    """As `pack_along`, but in an order from which `multiply_block` can quickly pair two rows."""
+
+    def write(most: ir.Value | None) -> None:
+        words = _words_along(simd, pairs, row, most)
+        simd.store(packed, simd.ordered_for_unpacking(words) if pairs else words)
+
+    simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
+
+
 def _words_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value | None) -> ir.Value:
     first = simd.load(row, count)
     if not pairs:
@@ -143,10 +159,9 @@ def _write_block(
     right_step: ir.Value,
     out: ir.Value,
     out_stride: ir.Value,
-    out_rows: ir.Value,  # The address of the rows' indices.
     accumulates: ir.Value,
     # The right factor may be read in place. Then these are the address of its rows' indices, and
-    # the bytes from each row to what should be prefetched.
+    # the bytes from each row to what should be prefetched. Rows of pairs come from `pack_examples`.
     right_rows: ir.Value | None = None,
     ahead: ir.Value | None = None,
 ) -> None:
@@ -158,22 +173,29 @@ def _write_block(
     sums = [
         [cgutils.alloca_once(builder, REGISTER, zfill=True) for _ in range(vectors)] for _ in lefts
     ]
-    outs = [simd.at(out, simd.index(out_rows, row, row_count), out_stride) for row in range(rows)]
+    outs = [simd.at(out, row, out_stride) for row in range(rows)]
     for start, vector in product(outs, range(vectors)):
         simd.prefetch(simd.at(start, vector, VECTOR_BYTES))
+
+    def row_in_place(place: ir.Value, registers: int) -> list[ir.Value]:
+        line = simd.at(right, simd.entry(right_rows, place), right_step)
+        with builder.if_then(builder.icmp_signed("!=", ahead, place.type(0))):
+            for offset in range(0, registers * VECTOR_BYTES, 64):
+                simd.prefetch(simd.at(simd.at(line, offset), ahead))
+        return simd.load_several(line, registers)
+
     with cgutils.for_range(builder, depth) as loop:
         if right_rows is None:
-            line = simd.at(right, loop.index, right_step)
+            panel = simd.load_several(simd.at(right, loop.index, right_step), vectors)
+        elif pairs:
+            even = builder.add(loop.index, loop.index)
+            panel = simd.unpacked(*row_in_place(even, 1), *row_in_place(simd.at(even, 1), 1))
         else:
-            line = simd.at(right, simd.entry(right_rows, loop.index), right_step)
-            for offset in range(0, vectors * VECTOR_BYTES, 64):
-                simd.prefetch(simd.at(simd.at(line, offset), ahead))
-        panel = [simd.load(simd.at(line, n, VECTOR_BYTES)) for n in range(vectors)]
+            panel = row_in_place(loop.index, vectors)
         for start, totals in zip(lefts, sums):
             factor = simd.broadcast(simd.at(start, loop.index, left_step))
             for total, words in zip(totals, panel):
                 builder.store(add_product(builder.load(total), factor, words), total)
-    _keep_rolled(builder)
 
     def store_sums(adds: bool, last_count: ir.Value | None) -> None:
         for row, totals in enumerate(sums):
@@ -193,11 +215,44 @@ def _write_block(
                 simd.masked_if_fewer(last_count, LANES, partial(store_sums, adds))
 
 
-def _keep_rolled(builder: ir.IRBuilder) -> None:
-    """Forbid unrolling of the loop just written, which would spill the sums from the registers."""
-    module = builder.module
-    body = builder.function.blocks[-2]
-    option = module.add_metadata(["llvm.loop.unroll.disable"])
-    loop = ir.MDValue(module, [option], name=str(len(module.metadata)))
-    loop.operands = (loop, option)
-    body.terminator.set_metadata("llvm.loop", loop)
+@_on_addresses
+def dot_block(
+    simd: Simd,
+    pairs: bool,
+    row_count: ir.Value,
+    column_count: ir.Value,
+    depth: ir.Value,  # In registers.
+    left: ir.Value,
+    left_stride: ir.Value,  # From one row to the next.
+    right: ir.Value,
+    right_stride: ir.Value,
+    right_rows: ir.Value,  # The address of the rows' indices.
+    upcoming: ir.Value,  # A row to prefetch.
+    out: ir.Value,
+    out_stride: ir.Value,
+) -> None:
+    """The dot products of up to DOT_ROWS rows of the left with up to DOT_COLUMNS of the right.
+
+    Each has a register of partial sums, so neither factor needs to be transposed.
+    """
+    builder = simd.builder
+    add_product = simd.add_paired_products if pairs else simd.add_product
+    exists = [builder.icmp_signed(">", row_count, row_count.type(n)) for n in range(DOT_ROWS)]
+    starts = [simd.at(left, n, left_stride) for n in range(DOT_ROWS)]
+    lefts = [builder.select(exists[n], starts[n], left) for n in range(DOT_ROWS)]
+    chosen = [simd.index(right_rows, n, column_count) for n in range(DOT_COLUMNS)]
+    rights = [simd.at(right, row, right_stride) for row in chosen]
+    sums = [[cgutils.alloca_once(builder, REGISTER, zfill=True) for _ in rights] for _ in lefts]
+    with cgutils.for_range(builder, depth) as loop:
+        simd.prefetch(simd.at(upcoming, loop.index, VECTOR_BYTES))
+        panel = [simd.load(simd.at(start, loop.index, VECTOR_BYTES)) for start in rights]
+        for start, totals in zip(lefts, sums):
+            factor = simd.load(simd.at(start, loop.index, VECTOR_BYTES))
+            for total, words in zip(totals, panel):
+                builder.store(add_product(builder.load(total), factor, words), total)
+    for row, totals in enumerate(sums):
+        with builder.if_then(exists[row], likely=True):
+            # With three columns, the fourth number is overwritten by the next block.
+            four = [builder.load(totals[n % DOT_COLUMNS]) for n in range(4)]
+            store = partial(simd.store, simd.at(out, row, out_stride), simd.four_totals(four))
+            simd.masked_if_fewer(column_count, 4, store)

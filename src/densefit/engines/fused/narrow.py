@@ -8,8 +8,8 @@ weights and gradients then stay in one core's cache, and only the sums move betw
 import numpy as np
 
 from densefit.engines.fused.compiler import view
-from densefit.engines.fused.operations import BlockContext, Operations, call_operation
-from densefit.engines.fused.outputs import output_settings, units_backward
+from densefit.engines.fused.operations import BlockContext, Operations
+from densefit.engines.fused.outputs import activate_units, output_settings, units_backward
 from densefit.engines.fused.products import call_multiply
 from densefit.engines.fused.scheduling import chunk_range, register_range
 from densefit.engines.fused.spans import spans
@@ -67,7 +67,7 @@ def narrow_forward(
                 if first < last:
                     total += _partial_sums(space, layer, other)[unit][span]
             space.sums[unit][span] = total
-    call_operation(layer.activate, (layer, space, run, step, start, stop))
+    activate_units(layer, space, run, step, start, stop)
 
 
 def narrow_update(
@@ -78,7 +78,7 @@ def narrow_update(
     gradients = space.output_gradients[: layer.units, : space.batch_size]
     result = _weights(space.gradient, layer)[:, first:last]
     factors = gradients, space.batch[first:last], space.indices, True
-    call_multiply(space.multiply, (*factors, result, space.indices, False, space.packing[chunk]))
+    call_multiply(space.multiply, (*factors, result, False, space.packing[chunk]))
     for row in range(layer.weights, layer.weights + layer.units * layer.inputs, layer.inputs):
         norm = update_parameters(space, row + first, row + last, run.coefficients[step])
         run.records[chunk, step, 1] += norm

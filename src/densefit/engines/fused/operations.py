@@ -20,14 +20,15 @@ from numba import types
 
 from densefit.engines.engine import StepRule
 from densefit.engines.fused.compiler import compiled_apart
-from densefit.engines.fused.family import caller
+from densefit.engines.fused.family import ROWS, caller
 from densefit.engines.fused.workspace import RUN_DATA, WORKSPACE, LayerRecord, RunData, Workspace
 from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Shape
 
 Operation = Callable[[LayerRecord, Workspace, RunData, int, int], None]
-# A block may also call kernels by address, with `(layer, space, run, step, start, stop)`.
-UnitKernel = Callable[[LayerRecord, Workspace, RunData, int, int, int], None]
+# A block may also call kernels by address, with `(layer, space, run, step, start, rows)`. Those
+# rows are the outputs, or their gradients, of the units from `start` on.
+UnitKernel = Callable[[LayerRecord, Workspace, RunData, int, int, np.ndarray], None]
 Setting = bool | int | float | UnitKernel
 call_operation = caller(types.void)
 
@@ -42,11 +43,15 @@ _USUAL_SETTINGS: dict[str, Setting] = {
     "dropout": 0.0,
     "batch_norm": False,
     # See `blocks.py`.
-    "tiles": 1,
     "pieces": 1,  # Of its units.
-    "input_pieces": 1,  # Of a tiled layer's input gradient.
-    "unit_multiple": 1,
     "muon": 0,
+    # See `tiles.py`.
+    "tiles": 1,
+    "follows_tiles": False,
+    "precedes_tiles": False,
+    "group_size": 0,
+    "links": 0,
+    "readers": 0,
     # See `gates.py`.
     "gates": 0,
     "groups": 0,
@@ -60,10 +65,17 @@ _USUAL_SETTINGS: dict[str, Setting] = {
 class BlockContext(NamedTuple):
     """What an emitter knows about its block's place in the network."""
 
-    is_first: bool  # The first block need not compute the gradient with respect to its inputs.
+    previous: Block | None
+    following: Block | None
+    inputs: int
     shape: Shape
     rule: StepRule
     threads: int
+
+    @property
+    def is_first(self) -> bool:
+        """The first block need not compute the gradient with respect to its inputs."""
+        return self.previous is None
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,8 @@ class Operations:
     scratch: int = 0
     # The shape that it needs of `space.by_input`. `space.by_example` gets as many columns.
     lookups: tuple[int, int] = (0, 0)
+    # Whether it needs `space.tile_inputs`, or the kernels in `tile_products.py`.
+    stores_rows: bool = False
 
 
 Emitter = TypeVar("Emitter", bound=Callable[..., Operations])
@@ -100,17 +114,19 @@ def emits(block_class: type[Block]) -> Callable[[Emitter], Emitter]:
 
 
 def layer_record(
-    architecture: Architecture, index: int, operations: Operations, first_index: int
+    architecture: Architecture, index: int, operations: Operations, first_index: int, previous: int
 ) -> np.ndarray:
     """The `layer` argument of a block's operations, in an array of length 1."""
     shape = architecture.shapes[index]
     place = architecture.placements[index]
     fields: dict[str, bool | int | float] = {
         "index": index,
+        "previous": previous,  # The address of the previous block's record, or 0.
         "inputs": architecture.sizes[index],
         "units": shape.outputs,
         "fan_in": shape.weights[1],
         "first_unit": place.units.start,  # Its first row in `space.outputs` and the like.
+        "first_input": sum(architecture.sizes[:index]),  # Its first row in `space.tile_inputs`.
         "embeddings": shape.embeddings,
         "indices": first_index,
         # Where its parameters start in `space.parameters` and `space.gradient`.
@@ -126,7 +142,7 @@ def layer_record(
     # Compiling a kernel needs the record's type, so their addresses come last.
     for name, value in operations.settings.items():
         if callable(value):
-            record[name] = operation_address(value, record.dtype, integers=3)
+            record[name] = operation_address(value, record.dtype, takes_rows=True)
     return record
 
 
@@ -138,12 +154,14 @@ def _record_type(kinds: tuple[tuple[str, str], ...]) -> np.dtype:
 
 @cache
 def operation_address(
-    operation: Callable[..., None], layer: np.dtype | types.Type, integers: int = 2
+    operation: Callable[..., None], layer: np.dtype | types.Type, takes_rows: bool = False
 ) -> int:
     """Compile a kernel for this type of `layer`, or load it from the cache.
 
-    An operation ends with two integers, and a `UnitKernel` with three.
+    It is an `Operation` or, if it `takes_rows`, a `UnitKernel`.
     """
     layer_type = numba.from_dtype(layer) if isinstance(layer, np.dtype) else layer
-    signature = types.void(layer_type, WORKSPACE, RUN_DATA, *[types.intp] * integers)
-    return compiled_apart(operation, signature).address
+    arguments = [layer_type, WORKSPACE, RUN_DATA, types.intp, types.intp]
+    if takes_rows:
+        arguments.append(ROWS)
+    return compiled_apart(operation, types.void(*arguments)).address

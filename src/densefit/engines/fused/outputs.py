@@ -7,8 +7,6 @@ That pass is compiled for each activation, and is called by its address.
 import math
 from functools import cache
 
-import numpy as np
-
 from densefit.engines.fused.activations import ACTIVATIONS, Activation
 from densefit.engines.fused.arithmetic import total, where
 from densefit.engines.fused.compiler import inlined, specialised
@@ -18,8 +16,15 @@ from densefit.engines.fused.operations import Setting, UnitKernel, call_operatio
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.scheduling import chunk_range
 from densefit.engines.fused.spans import prefetch_span, spans, within
-from densefit.engines.fused.vectors import zeros
-from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace, update_parameters
+from densefit.engines.fused.vectors import part, zeros
+from densefit.engines.fused.workspace import (
+    LayerRecord,
+    Matrix,
+    Row,
+    RunData,
+    Workspace,
+    update_parameters,
+)
 from densefit.net import layers
 from densefit.net.activations import ActivationFunction
 
@@ -50,7 +55,7 @@ def units_forward(
 ) -> None:
     """Compute the outputs of a chunk of the units from their sums."""
     start, stop = chunk_range(layer.units, chunk, space.chunks)
-    call_operation(layer.activate, (layer, space, run, step, start, stop))
+    activate_units(layer, space, run, step, start, stop)
 
 
 def units_backward(
@@ -58,35 +63,56 @@ def units_backward(
 ) -> None:
     """Backpropagate a chunk of the units to their sums, and update their biases and gains."""
     start, stop = chunk_range(layer.units, chunk, space.chunks)
-    call_operation(layer.activate_backward, (layer, space, run, step, start, stop))
+    activate_units_backward(layer, space, run, step, start, stop)
+
+
+@inlined
+def activate_units(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+) -> None:
+    """Call `activate` on these units' own rows of `space.outputs`."""
+    outputs = part(space.outputs, layer.first_unit + start, stop - start)
+    call_operation(layer.activate, (layer, space, run, step, start, outputs))
+
+
+@inlined
+def activate_units_backward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+) -> None:
+    """Call `activate_backward` on these units' own rows of `space.output_gradients`."""
+    gradients = part(space.output_gradients, layer.first_unit + start, stop - start)
+    call_operation(layer.activate_backward, (layer, space, run, step, start, gradients))
 
 
 def activate(
-    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, outputs: Matrix
 ) -> None:
-    """outputs = dropout(activation(gain * normalised(sums) + bias))"""
-    for first in range(start, stop, _BLOCK):
-        last = min(first + _BLOCK, stop)
+    """outputs = dropout(activation(gain * normalised(sums) + bias)), for the units from `start`."""
+    for n in range(0, len(outputs), _BLOCK):
+        rows = part(outputs, n, min(_BLOCK, len(outputs) - n))
+        first = start + n
         if layer.batch_norm:
-            for unit in range(first, last):
+            for unit in range(first, first + len(rows)):
                 _find_normalisation(space, layer.first_unit + unit, run.is_training)
-        call_operation(layer.activation, (layer, space, run, step, first, last))
+        call_operation(layer.activation, (layer, space, run, step, first, rows))
         if layer.dropout and run.is_training:
-            _drop(space, layer, space.outputs, first, last, run.seed + step)
+            _drop(space, layer, first, rows, run.seed + step)
 
 
 def activate_backward(
-    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, gradients: Matrix
 ) -> None:
     """Backpropagate through `activate` in place, and update the biases and gains."""
-    for first in range(start, stop, _BLOCK):
-        last = min(first + _BLOCK, stop)
+    for n in range(0, len(gradients), _BLOCK):
+        rows = part(gradients, n, min(_BLOCK, len(gradients) - n))
+        first = start + n
         if layer.dropout:
-            _drop(space, layer, space.output_gradients, first, last, run.seed + step)
-        call_operation(layer.activation_backward, (layer, space, run, step, first, last))
+            _drop(space, layer, first, rows, run.seed + step)
+        call_operation(layer.activation_backward, (layer, space, run, step, first, rows))
         if layer.batch_norm:
-            for unit in range(first, last):
-                _normalise_backward(space, layer, unit)
+            for place in range(len(rows)):
+                _normalise_backward(space, layer, first + place, rows[place])
+    stop = start + len(gradients)
     coefficients = run.coefficients[step]
     update_parameters(space, layer.biases + start, layer.biases + stop, coefficients)
     if layer.batch_norm:
@@ -97,13 +123,13 @@ def activate_backward(
 def _forward(function: Activation) -> UnitKernel:
     @specialised(function.__name__)
     def forward(
-        layer: LayerRecord, space: Workspace, _run: RunData, _step: int, start: int, stop: int
+        layer: LayerRecord, space: Workspace, _run: RunData, _step: int, start: int, rows: Matrix
     ) -> None:
-        for unit in range(start, stop):
-            row = layer.first_unit + unit
-            sums = space.sums[row]
-            outputs = space.outputs[row]
-            upcoming = space.outputs[row + _BLOCK]
+        for n in range(len(rows)):
+            unit = start + n
+            sums = space.sums[layer.first_unit + unit]
+            outputs = rows[n]
+            upcoming = rows[n + _BLOCK]
             mean, factor, bias = _affine(space, layer, unit)
             for span in spans(0, space.batch_size):
                 prefetch_span(upcoming, span)
@@ -116,15 +142,16 @@ def _forward(function: Activation) -> UnitKernel:
 def _backward(function: Activation) -> UnitKernel:
     @specialised(function.__name__)
     def backward(
-        layer: LayerRecord, space: Workspace, _run: RunData, _step: int, start: int, stop: int
+        layer: LayerRecord, space: Workspace, _run: RunData, _step: int, start: int, rows: Matrix
     ) -> None:
         """Multiply the gradients by the activation's slope, and add up the bias's and gain's."""
-        for unit in range(start, stop):
+        for n in range(len(rows)):
+            unit = start + n
             row = layer.first_unit + unit
             sums = space.sums[row]
-            gradients = space.output_gradients[row]
+            gradients = rows[n]
             upcoming_sums = space.sums[row + 2 * _BLOCK]
-            upcoming_gradients = space.output_gradients[row + 2 * _BLOCK]
+            upcoming_gradients = rows[n + 2 * _BLOCK]
             mean, factor, bias = _affine(space, layer, unit)
             plain = zeros()
             weighted = zeros()
@@ -145,26 +172,23 @@ def _backward(function: Activation) -> UnitKernel:
 
 
 @inlined
-def _drop(
-    space: Workspace, layer: LayerRecord, rows: np.ndarray, start: int, stop: int, seed: int
-) -> None:
-    """Apply dropout in place, to these units' outputs or to their gradients."""
+def _drop(space: Workspace, layer: LayerRecord, start: int, rows: Matrix, seed: int) -> None:
+    """Apply dropout in place, to the outputs or the gradients of the units from `start` on."""
     threshold = layer.dropout * DRAWS
     kept = ONE / (ONE - layer.dropout)
-    for row in range(layer.first_unit + start, layer.first_unit + stop):
-        values = rows[row]
-        place = stream(seed, row)
+    for n in range(len(rows)):
+        values = rows[n]
+        place = stream(seed, layer.first_unit + start + n)
         for span in spans(0, space.batch_size):
             values[span] *= where(draws(place) < threshold, 0, kept)
             place += LANES
 
 
 @inlined
-def _normalise_backward(space: Workspace, layer: LayerRecord, unit: int) -> None:
+def _normalise_backward(space: Workspace, layer: LayerRecord, unit: int, gradients: Row) -> None:
     """Backpropagate through batch normalisation in place, given the bias and gain gradients."""
     row = layer.first_unit + unit
     sums = space.sums[row]
-    gradients = space.output_gradients[row]
     mean, factor, _ = _affine(space, layer, unit)
     share = ONE / f32(space.batch_size)
     through_mean = share * space.gradient[layer.biases + unit]
@@ -201,7 +225,7 @@ def _find_normalisation(space: Workspace, row: int, is_training: bool) -> None:
 
 
 @inlined
-def _mean_and_variance(sums: np.ndarray, count: int) -> tuple[f32, f32]:
+def _mean_and_variance(sums: Row, count: int) -> tuple[f32, f32]:
     """One pass is accurate enough if it measures from a number that lies among the others."""
     origin = sums[0]
     distances = zeros()

@@ -85,8 +85,7 @@ def weighted_sums(
         start = layer.weights + tile * size * layer.fan_in
         weights = contiguous(layers.parameters[start:], (size, layer.fan_in))
         sources = layers.indices[layer.sources + tile * layer.fan_in :]
-        tile_sums = sums[tile * size :]
-        arguments = weights, inputs, sources, False, tile_sums, layers.indices, False, packing
+        arguments = weights, inputs, sources, False, sums[tile * size :], False, packing
         call_multiply(layers.multiply, arguments)
 
 

@@ -39,7 +39,7 @@ Matrix = np.ndarray
 Indices = np.ndarray
 _MATRIX = types.Array(types.float32, 2, "A")
 _ROWS = types.int64[::1]
-SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, _ROWS, types.boolean, ROW)
+SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, types.boolean, ROW)
 _TRANSPOSE = types.void(types.Array(types.float32, 2, "A", readonly=True), _ROWS, _MATRIX)
 call_transpose = caller(types.void, _TRANSPOSE.args)
 call_multiply = caller(types.void, SIGNATURE.args)
@@ -57,11 +57,10 @@ def multiply(
     right_rows: Indices,
     transposes: bool,
     out: Matrix,
-    out_rows: Indices,
     accumulates: bool,
     space: np.ndarray,
 ) -> None:
-    """out[out_rows] = left @ right[right_rows], or += if `accumulates`.
+    """out = left @ right[right_rows], or += if `accumulates`.
 
     If `transposes`, the right factor is `right[right_rows].T`. The rows of `right` and `out` must
     be contiguous, and those of `right` must be padded to a whole number of registers.
@@ -82,14 +81,13 @@ def multiply(
                     _pack_columns(False, right, columns, start, depth, packed)
                     panel = packed, _PANEL_STRIDE
                     panel_rows = address_of(_PACKED_ROWS, 0)
-                target = address_of(out, 0) + 4 * column, out.strides[0]
                 for n in range(first, last, BLOCK_ROWS):
                     # The next panel arrives while the last block is multiplied by this one.
                     ahead = 4 * PANEL if n + BLOCK_ROWS >= last else 0
                     factor = address_of(left, n) + start * left.strides[1], *left.strides
+                    target = address_of(out, n) + 4 * column, out.strides[0], adds
                     block = (last - n, width, depth, *factor, *panel, *target)
-                    chosen = address_of(out_rows, n), adds, panel_rows, ahead
-                    multiply_block(False, (*block, *chosen))
+                    multiply_block(False, (*block, panel_rows, ahead))
 
 
 def multiply_in_bfloat16(
@@ -98,7 +96,6 @@ def multiply_in_bfloat16(
     right_rows: Indices,
     transposes: bool,
     out: Matrix,
-    out_rows: Indices,
     accumulates: bool,
     space: np.ndarray,
 ) -> None:
@@ -121,12 +118,11 @@ def multiply_in_bfloat16(
                     _pack_columns(True, right, columns, start, depth, packed)
                 else:
                     _pack_rows(right, part(right_rows, start, depth), column, width, scratch)
-                target = address_of(out, 0) + 4 * column, out.strides[0]
                 for n in range(0, count, BLOCK_ROWS):
                     sizes = count - n, width, divide_up(depth, 2)
                     copy = scratch + _COPY_START + n * strides[0], *strides
-                    block = (*sizes, *copy, packed, _PANEL_STRIDE, *target)
-                    multiply_block(True, (*block, address_of(out_rows, first + n), adds))
+                    target = address_of(out, first + n) + 4 * column, out.strides[0], adds
+                    multiply_block(True, (*sizes, *copy, packed, _PANEL_STRIDE, *target))
 
 
 @inlined
@@ -184,18 +180,18 @@ def _copy_in_pairs(matrix: Matrix, scratch: int) -> tuple[int, int]:
 
 
 @kernel
-def multiply_padded(left: Matrix, right: Matrix, out: Matrix, out_rows: Indices) -> None:
-    """out[out_rows] = left @ right in float32, with less overhead than `multiply` has.
+def multiply_padded(left: Matrix, right: Matrix, out: Matrix) -> None:
+    """out = left @ right in float32, with less overhead than `multiply` has.
 
     The rows of `right` must be contiguous, and be padded to a whole number of registers.
     """
     for column in range(0, out.shape[1], PANEL):
         sizes = min(PANEL, out.shape[1] - column), left.shape[1]
         panel = address_of(right, 0) + 4 * column, right.strides[0]
-        target = address_of(out, 0) + 4 * column, out.strides[0]
         for n in range(0, len(left), BLOCK_ROWS):
-            block = (len(left) - n, *sizes, address_of(left, n), *left.strides)
-            multiply_block(False, (*block, *panel, *target, address_of(out_rows, n), 0))
+            factor = address_of(left, n), *left.strides
+            target = address_of(out, n) + 4 * column, out.strides[0], 0
+            multiply_block(False, (len(left) - n, *sizes, *factor, *panel, *target))
 
 
 def transpose_address() -> int:

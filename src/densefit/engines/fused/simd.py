@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 from numba.core import cgutils
 
-from densefit.engines.fused.processor import HAS_BFLOAT16, LANES
+from densefit.engines.fused.processor import HAS_BFLOAT16, LANES, VECTOR_BYTES
 
 REGISTER = ir.VectorType(ir.FloatType(), LANES)
 BITS = ir.VectorType(ir.IntType(32), LANES)
 _UPPER_HALF = 0xFFFF0000
+# The quickest shuffles on x86 take the first four, or the last four, of every eight bfloat16.
+_UNPACKING_ORDER = sorted(range(2 * LANES), key=lambda place: place % 8 >= 4)
 
 
 class _BFloat(ir.Type):
@@ -67,13 +69,18 @@ class Simd:
         arguments = pointer, ir.IntType(32)(4), self.mask(count), REGISTER(None)
         return self.call(f"llvm.masked.load.v{LANES}f32.p0", REGISTER, arguments)
 
+    def load_several(self, address: ir.Value, registers: int) -> list[ir.Value]:
+        return [self.load(self.at(address, n, VECTOR_BYTES)) for n in range(registers)]
+
     def store(self, address: ir.Value, lanes: ir.Value, count: ir.Value | None = None) -> None:
-        pointer = self.builder.inttoptr(address, REGISTER.as_pointer())
+        """Store a register, or a shorter vector. Numbers beyond the first `count` are left out."""
+        pointer = self.builder.inttoptr(address, lanes.type.as_pointer())
+        width = lanes.type.count
         if count is None:
             self.builder.store(lanes, pointer, align=4)
         else:
-            arguments = lanes, pointer, ir.IntType(32)(4), self.mask(count)
-            self.call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), arguments)
+            arguments = lanes, pointer, ir.IntType(32)(4), self.mask(count, width)
+            self.call(f"llvm.masked.store.v{width}f32.p0", ir.VoidType(), arguments)
 
     def masked_if_fewer(
         self, count: ir.Value, needed: int, write: Callable[[ir.Value | None], None]
@@ -139,6 +146,40 @@ class Simd:
             )
         return builder.bitcast(halves, REGISTER)
 
+    def unpacked(self, first: ir.Value, second: ir.Value) -> list[ir.Value]:
+        """Pair each bfloat16 of one register with the same one of another, in two registers."""
+        left = self.builder.bitcast(first, _HALF_BITS)
+        right = self.builder.bitcast(second, _HALF_BITS)
+        pairs = [lane for place in _UNPACKING_ORDER for lane in (place, place + 2 * LANES)]
+        parts = pairs[: 2 * LANES], pairs[2 * LANES :]
+        return [self.builder.bitcast(self.shuffle(left, right, lanes), REGISTER) for lanes in parts]
+
+    def ordered_for_unpacking(self, words: ir.Value) -> ir.Value:
+        """Rearrange a register of bfloat16, so that `unpacked` puts them back in order."""
+        halves = self.builder.bitcast(words, _HALF_BITS)
+        lanes = [_UNPACKING_ORDER.index(place) for place in range(2 * LANES)]
+        return self.builder.bitcast(self.shuffle(halves, halves, lanes), REGISTER)
+
+    def four_totals(self, registers: Sequence[ir.Value]) -> ir.Value:
+        """A short vector with the sum of the lanes of each of four registers."""
+        a, b, c, d = registers
+        totals = self._add_neighbours(self._add_neighbours(a, b), self._add_neighbours(c, d))
+        while totals.type.count > 4:
+            half = totals.type.count // 2
+            lower = self.shuffle(totals, totals, range(half))
+            upper = self.shuffle(totals, totals, range(half, 2 * half))
+            totals = self.builder.fadd(lower, upper)
+        return totals
+
+    def _add_neighbours(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        """Each group of four lanes gets two sums of neighbours from each register's group."""
+        places = (0, 2, LANES, LANES + 2)
+        evens = [group + place for group in range(0, LANES, 4) for place in places]
+        odds = [lane + 1 for lane in evens]
+        return self.builder.fadd(
+            self.shuffle(first, second, evens), self.shuffle(first, second, odds)
+        )
+
     def add_product(self, total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
         product = self.builder.fmul(left, right, flags=["contract"])
         return self.builder.fadd(total, product, flags=["contract"])
@@ -166,11 +207,12 @@ class Simd:
         first = self.builder.insert_element(empty, number, ir.IntType(32)(0))
         return self.shuffle(first, first, [0] * LANES)
 
-    def mask(self, count: ir.Value) -> ir.Value:
+    def mask(self, count: ir.Value, width: int = LANES) -> ir.Value:
         """True in the first `count` lanes."""
         builder = self.builder
         counts = self.splat(builder.trunc(count, ir.IntType(32)))
-        return builder.icmp_signed("<", BITS(list(range(LANES))), counts)
+        is_within = builder.icmp_signed("<", BITS(list(range(LANES))), counts)
+        return self.shuffle(is_within, is_within, range(width))
 
     def call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         shape = ir.FunctionType(result, [argument.type for argument in arguments])

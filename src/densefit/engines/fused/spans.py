@@ -13,6 +13,7 @@ a small network those take longer than the arithmetic, and they are slow to comp
 
 import operator
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -23,12 +24,12 @@ from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from densefit.engines.fused.compiler import IntrinsicDefinition, intrinsic
+from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.simd import REGISTER, Simd
 from densefit.engines.fused.vectors import vector
 
-# A span is its start and its length. The iterator holds one more, for all that is left.
+# A span is its start, and how many numbers are left from there on. The iterator holds the next one.
 _SPAN = ir.LiteralStructType([ir.IntType(64), ir.IntType(64)])
 
 
@@ -66,8 +67,7 @@ def spans(_typing: object, _start: types.Type, _stop: types.Type) -> IntrinsicDe
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         start, stop = values
-        is_any = builder.icmp_signed("<", start, stop)
-        length = builder.select(is_any, builder.sub(stop, start), stop.type(0))
+        length = builder.sub(stop, start)
         return cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [start, length]))
 
     return _spans(types.intp, types.intp), generate
@@ -81,14 +81,17 @@ def _next_span(
     result: _IternextResult,
 ) -> None:
     start, left = cgutils.unpack_tuple(builder, builder.load(values[0]))
-    is_short = builder.icmp_unsigned("<", left, left.type(LANES))
-    length = builder.select(is_short, left, left.type(LANES))
-    result.set_valid(builder.icmp_unsigned("!=", left, left.type(0)))
-    result.yield_(cgutils.pack_struct(builder, [start, length]))
-    # LLVM cannot count the turns of a loop that subtracts `length`, and so does not unroll it.
-    next_start = builder.add(start, start.type(LANES))
-    following = cgutils.pack_struct(builder, [next_start, builder.sub(left, length)])
+    result.set_valid(builder.icmp_signed(">", left, left.type(0)))
+    result.yield_(cgutils.pack_struct(builder, [start, left]))
+    lanes = start.type(LANES)
+    following = cgutils.pack_struct(builder, [builder.add(start, lanes), builder.sub(left, lanes)])
     builder.store(following, values[0])
+
+
+@inlined
+def clear(row: np.ndarray) -> None:
+    for span in spans(0, len(row)):
+        row[span] = 0
 
 
 @intrinsic
@@ -99,7 +102,11 @@ def within(_typing: object, _chosen: types.Type, _lanes: types.Type) -> Intrinsi
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         length = builder.extract_value(values[0], 1)
-        return builder.select(Simd(builder).mask(length), values[1], REGISTER(None))
+        simd = Simd(builder)
+        kept = cgutils.alloca_once_value(builder, values[1])
+        with builder.if_then(builder.icmp_signed("<", length, length.type(LANES)), likely=False):
+            builder.store(builder.select(simd.mask(length), values[1], REGISTER(None)), kept)
+        return builder.load(kept)
 
     return vector(_span, vector), generate
 
@@ -160,7 +167,7 @@ def _store(
 def _locate(
     context: BaseContext, simd: Simd, signature: Signature, values: list[ir.Value]
 ) -> tuple[ir.Value, ir.Value]:
-    """The address of a span in a row, and its length."""
+    """The address of a span in a row, and how many numbers are left."""
     builder = simd.builder
     row = context.data_model_manager[signature.args[0]].get(builder, values[0], "data")
     start, length = cgutils.unpack_tuple(builder, values[1])

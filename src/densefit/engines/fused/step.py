@@ -36,6 +36,12 @@ from densefit.engines.fused.scheduling import (
     try_claim,
 )
 from densefit.engines.fused.spans import spans
+from densefit.engines.fused.tile_products import (
+    combine_rows_address,
+    dot_rows_address,
+    store_rows_address,
+    stored_length,
+)
 from densefit.engines.fused.updates import update_address
 from densefit.engines.fused.vectors import part
 from densefit.engines.fused.workspace import (
@@ -46,6 +52,7 @@ from densefit.engines.fused.workspace import (
     Workspace,
     padded_rows,
 )
+from densefit.net.architecture import Architecture
 from densefit.net.network import Network
 
 ChosenInputs = ChosenFeatures | ChosenRows | ChosenImages
@@ -58,18 +65,16 @@ class Step:
 
     `training` and `predicting` have a row for each operation in order: its kernel's address, and
     its layer's. The first row is left for the operation that fills the batch, which has no layer.
+    Each has a workspace. They share their memory, but prediction always multiplies in float32.
     """
 
     def __init__(
         self, network: Network, optimiser_state: np.ndarray, rule: StepRule, threads: int
     ) -> None:
         architecture = network.architecture
-        blocks = [
-            emit(block, BlockContext(index == 0, architecture.shapes[index], rule, threads))
-            for index, block in enumerate(architecture.blocks)
-        ]
+        blocks = _emit_all(architecture, rule, threads)
         # The tables of operations hold only the addresses of these, so they must be kept alive.
-        self.layers = []
+        self.layers: list[np.ndarray] = []
         # 0, 1, 2 and so on come first, for kernels that take a list of rows.
         indices = np.arange(max(rule.batch_size, *architecture.sizes))
         forward: list[tuple[int, int]] = []
@@ -77,7 +82,8 @@ class Step:
         for index, block in enumerate(blocks):
             first_index = len(indices) if block.indices.size else 0
             indices = np.concatenate([indices, block.indices.ravel()])
-            layer = layer_record(architecture, index, block, first_index)
+            previous = self.layers[-1].ctypes.data if self.layers else 0
+            layer = layer_record(architecture, index, block, first_index, previous)
             self.layers.append(layer)
             forward = forward + _rows(block.forward, layer)
             backward = _rows(block.backward, layer) + backward
@@ -85,7 +91,29 @@ class Step:
             backward += _rows([clip_parameters], layer)
         self.training = np.array([(0, 0), *forward, *_rows([compute_loss], layer), *backward])
         self.predicting = np.array([(0, 0), *forward, *_rows([copy_outputs], layer)])
-        self.space = _allocate(network, optimiser_state, rule, threads, blocks, indices)
+
+        space = _allocate(network, optimiser_state, rule, threads, blocks, indices)
+        stored_rows = sum(architecture.sizes) if any(each.stores_rows for each in blocks) else 0
+        self.training_space = _with_products(space, rule.precision, stored_rows)
+        self.predicting_space = self.training_space
+        if rule.precision != "float32":
+            self.predicting_space = _with_products(space, "float32", stored_rows)
+
+
+def _emit_all(architecture: Architecture, rule: StepRule, threads: int) -> list[Operations]:
+    padded = [None, *architecture.blocks, None]
+    emitted = []
+    for index, block in enumerate(architecture.blocks):
+        context = BlockContext(
+            previous=padded[index],
+            following=padded[index + 2],
+            inputs=architecture.sizes[index],
+            shape=architecture.shapes[index],
+            rule=rule,
+            threads=threads,
+        )
+        emitted.append(emit(block, context))
+    return emitted
 
 
 def _rows(operations: Iterable[Operation], layer: np.ndarray) -> list[tuple[int, int]]:
@@ -161,6 +189,19 @@ def clip_parameters(
         space.parameters[span] = clip(space.parameters[span], lows[span], highs[span])
 
 
+def _with_products(space: Workspace, precision: str, stored_rows: int) -> Workspace:
+    """Add all that depends on the precision. Kernels that no block needs are not compiled."""
+    space = space._replace(multiply=multiply_address(precision))
+    if not stored_rows:
+        return space
+    return space._replace(
+        store_rows=store_rows_address(precision),
+        combine_rows=combine_rows_address(precision),
+        dot_rows=dot_rows_address(precision),
+        tile_inputs=padded_rows(stored_rows, stored_length(space.batch_size, precision)),
+    )
+
+
 def _allocate(
     network: Network,
     optimiser_state: np.ndarray,
@@ -169,6 +210,7 @@ def _allocate(
     blocks: list[Operations],
     indices: np.ndarray,
 ) -> Workspace:
+    """A workspace that lacks only what `_with_products` adds."""
     architecture = network.architecture
     batch_size = rule.batch_size
     lookup_rows, lookup_units = max(block.lookups for block in blocks)
@@ -182,7 +224,10 @@ def _allocate(
         bounds=np.array(rule.bounds or ([], []), f32),
         weight_count=architecture.weight_count,
         update=update_address(rule.optimiser),
-        multiply=multiply_address(rule.precision),
+        multiply=0,
+        store_rows=0,
+        combine_rows=0,
+        dot_rows=0,
         transpose=transpose_address(),
         heads=head_table(rule.loss, architecture.placements[-1].units),
         batch_size=batch_size,
@@ -193,6 +238,7 @@ def _allocate(
         output_gradients=padded_rows(architecture.unit_count, batch_size),
         norm_means=np.zeros(architecture.unit_count, f32),
         norm_scales=np.zeros(architecture.unit_count, f32),
+        tile_inputs=padded_rows(0, 0),
         indices=indices,
         by_example=padded_rows(batch_size + LANES, lookup_units),
         by_input=padded_rows(lookup_rows, lookup_units),

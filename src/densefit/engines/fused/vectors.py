@@ -8,7 +8,7 @@ from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.extending import models, register_model
 
-from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic
+from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic, view
 from densefit.engines.fused.simd import REGISTER, Simd
 
 
@@ -131,6 +131,12 @@ def contiguous(_typing: object, array: types.Type, shape: types.Type) -> Intrins
         return result._getvalue()
 
     return matrix(array, types.UniTuple(types.intp, 2)), generate
+
+
+@view
+def flat(matrix: np.ndarray) -> np.ndarray:
+    """A contiguous matrix as one row."""
+    return part(matrix[0], 0, matrix.size)
 
 
 @intrinsic

@@ -19,7 +19,7 @@ from densefit.engines.fused.losses import HEAD
 from densefit.engines.fused.pointers import TuplePointer
 from densefit.engines.fused.products import call_multiply, call_transpose
 from densefit.engines.fused.updates import call_update
-from densefit.engines.fused.vectors import part
+from densefit.engines.fused.vectors import contiguous, part
 
 # One block's sizes, offsets and settings, as a NumPy record; `operations.layer_record` lists its
 # fields. Only Numba reads them as attributes, so there is no Python type to name here.
@@ -50,17 +50,23 @@ class Workspace(NamedTuple):
     weight_count: Int  # The parameters before this position are subject to weight decay.
     update: Int  # The address of the optimiser's kernel.
     multiply: Int  # The address of the kernel for matrix products, in the run's precision.
+    # The addresses of the kernels in `tile_products.py`, or 0 if no block needs them.
+    store_rows: Int
+    combine_rows: Int
+    dot_rows: Int
     transpose: Int  # The address of the kernel for transposing.
     # The losses, and the output units that each applies to.
     heads: Annotated[np.ndarray, from_dtype(HEAD)[::1]]
     batch_size: Int
     batch: Matrix  # This step's dense inputs, with a row for each feature.
     # These five have a row for each unit of each block.
-    sums: Matrix  # The weighted sums.
+    sums: Matrix  # The weighted sums. A tiled block later stores their gradients here.
     outputs: Matrix
     output_gradients: Matrix
     norm_means: Row  # What batch normalisation subtracts from the unit's sums.
     norm_scales: Row  # What it then multiplies them by.
+    # A row for each input of each block, in the precision of the products; see `tiles.py`.
+    tile_inputs: Matrix
     indices: Indices  # First 0, 1, 2 and so on, for use as a range; then each block's own.
     # These two have a column for each unit of the block that looks up embeddings, if there is one.
     by_example: Matrix
@@ -114,13 +120,20 @@ def input_gradients_of(space: Workspace, layer: LayerRecord) -> np.ndarray:
     return part(space.output_gradients, layer.first_unit - layer.inputs, layer.inputs)
 
 
+@view
+def weight_rows(space: Workspace, layer: LayerRecord, start: int, count: int) -> np.ndarray:
+    """The weights of `count` units from `start` on, as a matrix."""
+    weights = part(space.parameters, layer.weights + start * layer.fan_in, 0)
+    return contiguous(weights, (count, layer.fan_in))
+
+
 @inlined
 def multiply(
     space: Workspace, chunk: int, left: np.ndarray, right: np.ndarray, out: np.ndarray, adds: bool
 ) -> None:
     """out = left @ right, or += if `adds`. `right` may have more rows and columns than it needs."""
-    rows = space.indices
-    call_multiply(space.multiply, (left, right, rows, False, out, rows, adds, space.packing[chunk]))
+    factors = left, right, space.indices, False
+    call_multiply(space.multiply, (*factors, out, adds, space.packing[chunk]))
 
 
 @inlined
