@@ -139,6 +139,12 @@ def test_densefits_own_file_ties_with_its_model(name, target):
         assert figures["b"] == pytest.approx(figures["a"], rel=1e-4)
 
 
+def test_the_command_says_which_class_a_lone_probability_is_taken_for(rows, risks):
+    np.savetxt("other.csv", risks)
+    result = command("compare", "model.safetensors", "other.csv", "rows.csv")
+    assert "taken as the probability of 'yes'" in result.stderr
+
+
 def test_rows_with_no_label_keep_the_others_paired(model, rows, risks):
     rows.loc[::5, "left"] = None
     found, _ = notices(densefit.compare, model, pd.Series(risks), rows)
@@ -206,14 +212,17 @@ def test_true_numbers_in_another_order_are_refused(rows):
 def test_arrays_of_classes_and_of_numbers():
     X, y = blobs(classes=3)
     guesses = np.random.default_rng(0).dirichlet([1, 1, 1], len(y))
-    found = densefit.compare(fitted(X, y + 9, epochs=40), guesses, X, y + 9)
+    found = densefit.compare(fitted(X[1:], y[1:] + 9, epochs=40), guesses, X, y + 9)
     assert found.b.loss == pytest.approx(metrics.log_loss(y, guesses))
+    assert found.b.f1_macro == pytest.approx(
+        metrics.f1_score(y, guesses.argmax(axis=1), average="macro")
+    )
     assert found.winner == "a"
 
     amounts = np.exp(X[:, 0] / 4)
     near = amounts + np.random.default_rng(0).normal(0, 0.001, len(y))
     np.save("near.npy", near)
-    found = densefit.compare(fitted(X, amounts, metric="rmsle"), "near.npy", X, amounts)
+    found = densefit.compare(fitted(X[1:], amounts[1:], metric="rmsle"), "near.npy", X, amounts)
     assert found.b.rmsle == pytest.approx(
         metrics.root_mean_squared_log_error(amounts, near), rel=1e-3
     )
@@ -271,3 +280,28 @@ def test_a_copy_of_the_labels_and_two_files_of_predictions_are_pointed_out(model
     assert "must be a densefit model" in refusal("compare", "rows.csv", "rows.csv", "rows.csv")
     model.save("model.bin")
     assert densefit.compare("model.bin", model, rows).winner is None
+
+
+@pytest.mark.parametrize("target", ["left", "plan", "shoe", ["left", "paperless"]])
+def test_on_its_training_rows_a_run_is_scored_out_of_fold(rows, target):
+    rows.assign(part=np.arange(ROWS) % 3).to_csv("rows.csv", index=False)
+    run = fitted("rows.csv", target=target, fold_column="part", folds=None, out="run", report=False)
+    other = pd.DataFrame(run.out_of_fold).drop(columns="fold")
+    found = densefit.compare("run", other, "rows.csv")
+    assert not found.is_flattered
+    assert found.a.score == pytest.approx(found.b.score)
+    assert found.a.score == pytest.approx(run.metrics["validation"][found.a.score_name], abs=0.005)
+    assert found.a.score != pytest.approx(run.evaluate("rows.csv").score)
+    assert "own training rows" in command("evaluate", "run", "rows.csv").stderr
+
+
+def test_training_rows_name_no_winner_without_out_of_fold_predictions_in_their_order(rows):
+    run = fitted(rows, target="left", folds=3, epochs=40)
+    run.save("run.safetensors")
+    poor = np.full(ROWS, 0.9)
+    assert densefit.compare(run, poor, rows).winner == "a"
+    for model, data in (("run.safetensors", rows), (run, rows[::-1])):
+        found = densefit.compare(model, poor, data)
+        assert found.winner is None
+        assert "trained on these rows" in found.verdict()
+        assert f"log loss: {found.a.loss:.4g} for a" in str(found)

@@ -178,7 +178,7 @@ def test_models_of_earlier_formats_update_compare_and_drift(name):
     swapped = rows.assign(**{target: rows[target].replace({one: other, other: one})})
     model.update(swapped).save("updated")
     updated = densefit.load("updated")
-    assert densefit.compare(model, updated, swapped).winner == "b"
+    assert densefit.compare(model, updated, swapped).differences["loss"].winner == "b"
     assert updated.drift(rows).drifted == []
     assert model.update(rows[rows[target] == one]).metrics["change"] in ("refused", "kept")
 

@@ -17,7 +17,7 @@ def compare(
     a: Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="A")],
     b: Annotated[Path, typer.Argument(help="Another one, or a file of predictions.", metavar="B")],
     data: Annotated[
-        str, typer.Argument(help="Labelled rows that neither was trained on.", metavar="DATA")
+        str, typer.Argument(help="Labelled rows: new ones, or a run's own.", metavar="DATA")
     ],
     as_json: options.AsJson = False,
     **settings: object,

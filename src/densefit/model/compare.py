@@ -1,9 +1,12 @@
 """`densefit.compare`: two models, or a model and some predictions, scored on the same rows."""
 
+import logging
+import math
 import os
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import RawRows
 from densefit.data.sources import NO_OPTIONS, fetched_once, load_dataset
 from densefit.data.split import merged_groups
+from densefit.features.rows import Rows
 from densefit.model.comparison import Comparison
 from densefit.model.loading import load
 from densefit.model.model import Model
@@ -20,12 +24,20 @@ from densefit.model.other_tools.pairing import paired_predictions
 from densefit.model.other_tools.reading import read_predictions
 from densefit.model.predictor import Predictor
 from densefit.support.errors import DensefitError
-from densefit.support.notices import Notes
+from densefit.support.notices import Notes, log
+from densefit.tasks.classes import Classes
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.scored_rows import ScoredClasses
 
 # A model's file starts with the length of its header in eight bytes, and then that header in JSON.
 _END_OF_MODEL_LENGTH = b"\0\0\0\0{"
 _ROWS_TO_CHECK = 1000
+_SCORE_TOLERANCE = 0.005  # ROC AUC is reported on a common scale, which the folds do not share.
+
+
+class _Side(NamedTuple):
+    evaluation: Evaluation
+    is_flattered: bool = False  # Whether a model answered for rows that it was trained on.
 
 
 def compare(
@@ -49,29 +61,32 @@ def compare(
         b: Another model of the same target, or another tool's predictions for `data`. Those are a
             file, a frame or an array of classes, probabilities or numbers. They are joined to the
             data on an id column that both have, or else by position. `a` and `b` may swap roles.
-        data: Labelled rows that neither model was trained on, as `Model.evaluate` takes them.
+        data: Labelled rows, as `Model.evaluate` takes them. If they are a model's training data,
+            its `out_of_fold` predictions are scored. If it has none, no winner is named.
         labels: The labels, if `data` does not hold them.
         options: How to read a file, such as `densefit.Config(delimiter=";")`.
 
     Returns:
         The comparison, whose `winner` is "a", "b" or None.
     """
-    if not (is_model(a) and is_model(b)):
-        return _with_predictions(a, b, data, labels, options)
-    predictors = [_predictor_of(a), _predictor_of(b)]
     notes = Notes()
-    data = fetched_once(data, options)
-
-    @cache  # Models of the same columns share one reading, which a pipe needs.
-    def read(template: Template) -> RawRows:
-        raw = load_dataset(data, labels, options, template)
-        notes.merge(raw.notes)
-        return raw.held_out
-
-    raw_rows = [read(predictor.schema.template) for predictor in predictors]
-    comparison = Comparison.of(*_paired_evaluations(predictors, raw_rows, notes))
+    if is_model(a) and is_model(b):
+        first, second = _two_models(_loaded(a), _loaded(b), data, labels, options, notes)
+    elif is_model(a):
+        first, second = _with_predictions(_loaded(a), b, data, labels, options, notes)
+    elif is_model(b):
+        second, first = _with_predictions(_loaded(b), a, data, labels, options, notes)
+    else:
+        raise DensefitError(
+            "one of the two must be a densefit model, its file or its run folder. Given its own "
+            "training data, a run folder is scored by its out-of-fold predictions"
+        )
     notes.notify()
-    return comparison
+    for note in notes:
+        if note.level == logging.INFO:  # Such as which class a lone probability is taken for.
+            log.info("%s", note.text)
+    comparison = Comparison.of(first.evaluation, second.evaluation)
+    return replace(comparison, is_flattered=first.is_flattered or second.is_flattered)
 
 
 def is_model(given: object) -> bool:
@@ -87,44 +102,96 @@ def is_model(given: object) -> bool:
         return file.read(9).endswith(_END_OF_MODEL_LENGTH)
 
 
-def _predictor_of(model: object) -> Predictor:
+def _loaded(model: object) -> Model:
     if isinstance(model, Model):
-        return model.predictor
+        return model
     assert isinstance(model, str | os.PathLike)
-    return load(model).predictor
+    return load(model)
 
 
 def _with_predictions(
-    a: object, b: object, data: object, labels: object, options: ReadOptions
-) -> Comparison:
-    """Compare a model with another tool's predictions, whichever of the two comes first."""
-    if not (is_model(a) or is_model(b)):
-        raise DensefitError("one of the two must be a densefit model, its file or its run folder")
-    model, predictions = (a, b) if is_model(a) else (b, a)
-    predictor = _predictor_of(model)
-    raw = load_dataset(data, labels, options, predictor.schema.template)
-    notes = raw.notes
-    id_name = predictor.schema.id_column or "id"
+    model: Model,
+    predictions: object,
+    data: object,
+    labels: object,
+    options: ReadOptions,
+    notes: Notes,
+) -> tuple[_Side, _Side]:
+    """Score a model, and then another tool's predictions."""
+    raw = load_dataset(data, labels, options, model.schema.template)
+    id_name = model.schema.id_column or "id"
     table = read_predictions(predictions, len(raw.held_out.labels), id_name)
-    notes.merge(table.notes)
+    notes.merge(raw.notes).merge(table.notes)
     table = paired_predictions(table, raw, id_name, notes)
     if have_other_orders(predictions, data):
         notes.warn(
             "The predictions and the data have the same index in different orders. Unless they "
             "share an id column, they are paired by position"
         )
-    rows = predictor.labelled(raw.held_out, notes)
-    own = predictor.evaluate(rows)
-    other = evaluate_predictions(table[rows.index], predictor.task, own, notes)
-    notes.notify()
-    return Comparison.of(own, other) if model is a else Comparison.of(other, own)
+    rows = model.predictor.labelled(raw.held_out, notes)
+    own = _score(model, raw.held_out, rows, notes)
+    other = evaluate_predictions(table[rows.index], model.predictor.task, own.evaluation, notes)
+    return own, _Side(other)
 
 
-def _paired_evaluations(
-    predictors: list[Predictor], raw_rows: list[RawRows], notes: Notes
-) -> tuple[Evaluation, Evaluation]:
+def _score(model: Model, raw_rows: RawRows, rows: Rows, notes: Notes) -> _Side:
+    evaluation = model.predictor.evaluate(rows)
+    if not model._was_trained_on(raw_rows, rows.index):
+        return _Side(evaluation)
+    out_of_fold = _out_of_fold(model, rows, evaluation)
+    if out_of_fold is None:
+        notes.warn(
+            "A model was trained on these rows, which flatter it. Give other rows, or a run folder "
+            "with out-of-fold predictions for all of these, in this order"
+        )
+        return _Side(evaluation, is_flattered=True)
+    notes.tell("A model was trained on these rows, so its out-of-fold predictions are scored")
+    return _Side(out_of_fold)
+
+
+def _out_of_fold(model: Model, rows: Rows, own: Evaluation) -> Evaluation | None:
+    """Score the model's out-of-fold predictions, if it has one for each of these rows."""
+    task = model.predictor.task
+    try:
+        table = read_predictions(model.out_of_fold, len(rows), "id")[rows.index]
+        numbers = table.without(["fold", "label", "labels"])
+        scored = evaluate_predictions(numbers, task, own, Notes()).scored
+    except (AttributeError, IndexError, DensefitError):
+        return None
+    if isinstance(task, Classes) and isinstance(scored, ScoredClasses):
+        # Each fold decided by a rule that the other folds chose.
+        answers = table.columns["label"]
+        indices = task.indices_of(answers.texts)[answers.codes]
+        scored = replace(scored, predictions=scored.display_order[indices])
+    evaluation = Evaluation(scored)
+    # The data's hash ignores the order of its rows, but another order would spoil this score.
+    reported = model.metrics["validation"][evaluation.score_name]
+    if not math.isclose(evaluation.score, reported, abs_tol=_SCORE_TOLERANCE):
+        return None
+    return evaluation
+
+
+def _two_models(
+    first: Model, second: Model, data: object, labels: object, options: ReadOptions, notes: Notes
+) -> tuple[_Side, _Side]:
+    data = fetched_once(data, options)
+
+    @cache  # Models of the same columns share one reading, which a pipe needs.
+    def read(template: Template) -> RawRows:
+        raw = load_dataset(data, labels, options, template)
+        notes.merge(raw.notes)
+        return raw.held_out
+
+    raw_a = read(first.schema.template)
+    raw_b = read(second.schema.template)
+    rows_a, rows_b = _common_rows(first.predictor, second.predictor, [raw_a, raw_b], notes)
+    return _score(first, raw_a, rows_a, notes), _score(second, raw_b, rows_b, notes)
+
+
+def _common_rows(
+    a: Predictor, b: Predictor, raw_rows: list[RawRows], notes: Notes
+) -> tuple[Rows, Rows]:
     """Sample weights and groups that either model reads from the data apply to both."""
-    a, b = predictors
     if a.task.kind != b.task.kind:
         raise DensefitError(f"one model is for {a.task.kind}, the other for {b.task.kind}")
     if len(raw_rows[0].labels) != len(raw_rows[1].labels):
@@ -150,7 +217,7 @@ def _paired_evaluations(
     for given in raw_rows:
         if given.groups is not None:
             groups = merged_groups(groups, given.groups[rows_a.index])
-    return a.evaluate(replace(rows_a, groups=groups)), b.evaluate(replace(rows_b, groups=groups))
+    return replace(rows_a, groups=groups), replace(rows_b, groups=groups)
 
 
 def _common_weights(raw_rows: list[RawRows]) -> np.ndarray | None:

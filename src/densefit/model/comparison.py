@@ -81,6 +81,7 @@ class Comparison:
             None for regression.
         metric: The difference that alone decides, if either model was trained for a `metric`. It is
             None if they were trained for two different ones.
+        is_flattered: Whether a model answered for its own training rows. No winner is then named.
     """
 
     a: Evaluation
@@ -88,6 +89,7 @@ class Comparison:
     differences: dict[str, Difference]
     changes: Counter[tuple[str, str]] | None
     metric: str | None = None
+    is_flattered: bool = False
 
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
@@ -109,7 +111,7 @@ class Comparison:
         there is a `metric`, only that counts.
         """
         winners = {difference.winner for difference in self._judged} - {None}
-        if len(winners) != 1 or not self._deciding.winner or self._lacking:
+        if len(winners) != 1 or not self._deciding.winner or self._unfairness:
             return None
         return self._deciding.winner
 
@@ -119,9 +121,14 @@ class Comparison:
         return [_threshold(self.a), _threshold(self.b)]
 
     @property
-    def _lacking(self) -> str | None:
-        """What rows of a single class lack. They would favour a model that knows no other."""
-        return self.a.unscorable_reason if isinstance(self.a.scored, ScoredClasses) else None
+    def _unfairness(self) -> str | None:
+        """Why these rows cannot show which model is better, if they cannot."""
+        if self.is_flattered:
+            return "a model was trained on these rows"
+        # Rows of a single class would favour a model that knows no other.
+        if isinstance(self.a.scored, ScoredClasses) and self.a.unscorable_reason:
+            return f"the data has {self.a.unscorable_reason}"
+        return None
 
     @property
     def _judged(self) -> list[Difference]:
@@ -149,8 +156,8 @@ class Comparison:
         rows = counted(len(self.a), "row")
         if self.winner:
             return f"Better: {names[self.winner]}, by {self._deciding.title} on {rows}"
-        if self._lacking:
-            return f"No clear winner: the data has {self._lacking}"
+        if self._unfairness:
+            return f"No clear winner: {self._unfairness}"
         leads = [
             f"{names[difference.winner]} has the better {difference.title}"
             for difference in self._judged
@@ -205,7 +212,11 @@ class Comparison:
         }
 
     def __repr__(self) -> str:
-        return f"<densefit.Comparison. {self.verdict()}>"
+        lines = [f"<densefit.Comparison. {self.verdict()}"]
+        for difference in self.differences.values():
+            title, a, b, change, interval = difference.cells
+            lines.append(f"  {title}: {a} for a, and {b} for b ({change}; 95%: {interval})")
+        return "\n".join(lines) + ">"
 
     def _repr_html_(self) -> str:
         rows = [difference.cells for difference in self.differences.values()]

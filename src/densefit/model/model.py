@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Self, Unpack, overload
@@ -17,8 +18,10 @@ from narwhals.stable.v2.typing import IntoDataFrame
 from numpy.typing import ArrayLike
 
 import densefit
+from densefit.data.checksum import DataChecksum
 from densefit.data.frames import frame_like
 from densefit.data.options import ReadOptions
+from densefit.data.raw_dataset import RawRows
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
 from densefit.features.encoded import Encoded
@@ -35,7 +38,7 @@ from densefit.model.reference_group import reference_group
 from densefit.model.settings.config import Config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
 from densefit.model.shapley import explain
-from densefit.model.subgroups import Subgroups, evaluate_subgroups
+from densefit.model.subgroups import Subgroups, evaluate_subgroups, load_with_column
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import Loss, Network
 from densefit.net.embeddings import Mixed
@@ -43,7 +46,7 @@ from densefit.support.archive import Content
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
-from densefit.support.notices import Notes, notify
+from densefit.support.notices import Notes, log, notify
 from densefit.tasks.classifier import as_classifier
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.task import DEFAULT_COVERAGE, AnswerOptions
@@ -335,12 +338,26 @@ class Model:
             The task's metrics, such as `accuracy` or `rmse`, with confidence intervals. With `by`,
                 a dict from each value to its own evaluation.
         """
-        if by is not None:
-            return evaluate_subgroups(self.predictor, data, labels, by, options, views)
-        raw = load_dataset(data, labels, options, self.schema.template)
+        if by is None:
+            raw = load_dataset(data, labels, options, self.schema.template)
+        else:
+            raw, column = load_with_column(data, labels, by, options, self.schema.template)
         rows = self.predictor.labelled(raw.held_out, raw.notes)
         raw.notes.notify()
-        return self.predictor.evaluate(rows, views=views)
+        if self._was_trained_on(raw.held_out, rows.index):
+            log.info("These are the model's own training rows, so the scores flatter it")
+        if by is None:
+            return self.predictor.evaluate(rows, views=views)
+        return evaluate_subgroups(self.predictor, rows, column, views)
+
+    def _was_trained_on(self, raw_rows: RawRows, used: np.ndarray) -> bool:
+        """Whether the `used` rows are exactly those of training, in any order."""
+        if len(used) != self.provenance.rows:
+            return False
+        if raw_rows.table and self._config and self._config.fold_column:
+            fold_column = raw_rows.table.find(self._config.fold_column)
+            raw_rows = replace(raw_rows, inputs=raw_rows.table.without([fold_column]))
+        return DataChecksum.of(raw_rows, used).hash == self.provenance.data_hash
 
     def embed(self, inputs: object, *, views: int | None = None) -> np.ndarray:
         """Return each input's learnt representation, as a row of float32.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.data.sources import fetched_once, load_dataset, open_source
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
+from densefit.features.rows import Rows
 from densefit.model.predictor import Predictor
 from densefit.support.display import MOST_ROWS, html_table
 from densefit.support.errors import DensefitError, counted
@@ -89,42 +91,44 @@ class Subgroups(dict[Hashable, Evaluation]):
         return html_table(f"Scores by {self.column}", (self.column, "rows", *names), rows)
 
 
-def evaluate_subgroups(
-    predictor: Predictor,
-    data: object,
-    labels: object,
-    by: object,
-    options: ReadOptions,
-    views: int | None,
-) -> Subgroups:
-    """`by` is the name of a column of the data, or else a value for each row."""
-    template = predictor.schema.template
-    if isinstance(data, tuple) and len(data) == 2 and labels is None:
-        data, labels = data
-    if isinstance(by, str | int) and not isinstance(data, RawDataset):
+class NamedCells(NamedTuple):
+    name: str
+    cells: Cells
+
+
+def load_with_column(
+    data: object, labels: object, by: object, options: ReadOptions, template: Template
+) -> tuple[RawDataset, NamedCells]:
+    """Read labelled data, and `by`: the name of one of its columns, or a value for each row."""
+    if not isinstance(by, str | int):
+        raw = load_dataset(data, labels, options, template)
+        column = _given_column(by)
+    else:
+        if isinstance(data, tuple) and len(data) == 2 and labels is None:
+            data, labels = data
         # As the id column, a level of a pandas index is read too.
         options = msgspec.structs.replace(options, id_column=as_text(by))
         data = fetched_once(data, options)
-    raw = load_dataset(data, labels, options, template)
-    if isinstance(by, str | int):
-        name, cells = _named_column(as_text(by), raw.held_out, data, options, template)
-    else:
-        name, cells = _given_column(by)
-    if len(cells) != len(raw.held_out.labels):
+        raw = load_dataset(data, labels, options, template)
+        column = _named_column(as_text(by), raw.held_out, data, options, template)
+    if len(column.cells) != len(raw.held_out.labels):
         raise DensefitError(
-            f"there are {len(raw.held_out.labels):,} rows to score, but {len(cells):,} values to "
-            "group them by"
+            f"there are {len(raw.held_out.labels):,} rows to score, but {len(column.cells):,} "
+            "values to group them by"
         )
-    rows = predictor.labelled(raw.held_out, raw.notes)
-    raw.notes.notify()
+    return raw, column
 
+
+def evaluate_subgroups(
+    predictor: Predictor, rows: Rows, column: NamedCells, views: int | None
+) -> Subgroups:
     task = predictor.task
     outputs = predictor.outputs(rows.encoded, rows.index, views=views)
     novelty = predictor.novelty(rows.encoded, rows.index)
     is_new = np.broadcast_to(novelty.is_new, (len(rows), 1))
     widening = np.broadcast_to(novelty.widening, (len(rows), task.target_count))
-    subgroups = Subgroups(name, rows.evaluate(task, outputs, novelty))
-    for value, places in _places_by_value(cells[rows.index]).items():
+    subgroups = Subgroups(column.name, rows.evaluate(task, outputs, novelty))
+    for value, places in _places_by_value(column.cells[rows.index]).items():
         own_novelty = Novelty(is_new[places], widening[places])
         subgroups[value] = rows[places].evaluate(task, outputs[places], own_novelty)
     return subgroups
@@ -132,7 +136,7 @@ def evaluate_subgroups(
 
 def _named_column(
     name: str, raw_rows: RawRows, data: object, options: ReadOptions, template: Template
-) -> tuple[str, Cells]:
+) -> NamedCells:
     table: object = raw_rows.table
     if not (isinstance(table, Table) and table.find(name)):
         # Reading has set apart the targets, the weights, the groups and the columns beside images.
@@ -140,15 +144,15 @@ def _named_column(
     if not isinstance(table, Table):
         raise DensefitError(f"the data has no named columns, so there is no column {name!r}")
     name = table.resolve(name)
-    return name, table.columns[name]
+    return NamedCells(name, table.columns[name])
 
 
-def _given_column(values: object) -> tuple[str, Cells]:
+def _given_column(values: object) -> NamedCells:
     array = np.asarray(values, object)
     if array.ndim != 1:
         raise DensefitError("by must be the name of one column, or a value for each row")
     name = getattr(values, "name", None)
-    return as_text(name) if name else "group", Cells.from_numpy(array)
+    return NamedCells(as_text(name) if name else "group", Cells.from_numpy(array))
 
 
 def _places_by_value(cells: Cells) -> dict[Hashable, np.ndarray]:

@@ -76,8 +76,8 @@ class Evaluation:
         roc_auc: For classes or labels, the area under the ROC curve.
         average_precision: For classes or labels, the area under the precision-recall curve.
         f1: For labels, the micro-averaged F1 score.
-        f1_macro: If it is the model's `metric`, the mean of each class's or label's F1 score.
-        log_loss: If it is the model's `metric`, the same as `loss`.
+        f1_macro: For classes or labels, the mean of each class's or label's F1 score.
+        log_loss: For classes or labels, the same as `loss`.
         rmsle: If it is the model's `metric`, the root mean squared error of log(1 + value).
         rmse: For numbers, the root mean squared error.
         mae: For numbers, the mean absolute error.
@@ -132,6 +132,8 @@ class Evaluation:
                 return self.measure(name).value
             if name in ("precision", "recall", "support"):
                 return getattr(self.scored, name)
+            if name in ("f1_macro", "log_loss") and not isinstance(self.scored, ScoredNumbers):
+                return self.judged_by(name).measure(name).value
             raise AttributeError(f"this evaluation has no {name!r}")
 
     def __len__(self) -> int:

@@ -17,7 +17,6 @@ from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import Classes
-from densefit.tasks.decisions import Decision
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.label_sets import BLANK, LabelSets
 from densefit.tasks.numbers import Numbers
@@ -72,11 +71,13 @@ def _scored_classes(table: Table, task: Classes, own: ScoredClasses, notes: Note
     if probabilities is None:
         if not answer_names:
             raise _no_classes(table, task)
+        notes.tell("The predictions have no probabilities, which log loss and ROC AUC need")
         return _with_answers_alone(own, answers[answer_names[0]])
     scored = _with_probabilities(own, probabilities)
     if answer_names:
         [name] = answer_names
-        _check_answers(name, answers[name], scored)
+        if not np.array_equal(answers[name], own.predictions):  # The model may have its own rule.
+            _check_answers(name, answers[name], scored)
         return replace(scored, predictions=answers[name], decision=None, has_given_predictions=True)
     if scored.decision:
         notes.tell("The predictions hold no decisions, so they get the model's threshold")
@@ -104,11 +105,8 @@ def _with_probabilities(own: ScoredClasses, probabilities: np.ndarray) -> Scored
     losses = -logs[np.arange(len(own)), own.labels.clip(0)]
     losses[~own.is_known] = np.nan
     scored = replace(own, log_probabilities=logs, ranked_by=logs, row_losses=losses)
-    if not own.decision:
-        return scored.with_decision(None)
-    # At 0.5 they would lose by the threshold's aim to a model that is no better.
-    threshold = own.decision.threshold
-    return scored.with_decision(Decision(f"threshold={threshold:f}", threshold))
+    # At 0.5, they would lose by the aim of the model's threshold to a model that is no better.
+    return scored.with_decision(own.decision)
 
 
 def _check_class_order(by_class: list[str], task: Classes) -> None:
@@ -129,7 +127,7 @@ def _check_answers(name: str, answers: np.ndarray, scored: ScoredClasses) -> Non
     is_flagged = answers == scored.positive
     lowest_flagged = scored.probabilities[is_flagged].min(initial=1)
     highest_passed = scored.probabilities[~is_flagged].max(initial=0)
-    if scored.shown_decision and lowest_flagged >= highest_passed:
+    if scored.class_count == 2 and lowest_flagged >= highest_passed:
         return
     raise DensefitError(
         f"in the predictions, the classes in {name!r} do not follow from the probabilities. If "
