@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from helpers import barely, blobs, churners, loans
-from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import densefit
 from densefit.data import sampling
@@ -56,6 +56,24 @@ def test_numbers_have_intervals_and_the_frame_is_of_the_user_s_library():
 def test_a_run_folder_gives_the_same_frame(labels):
     model = barely(blobs()[0], labels, folds=3, out="run", report=False)
     pd.testing.assert_frame_equal(densefit.load("run").out_of_fold, model.out_of_fold)
+
+
+@pytest.mark.parametrize("name", ["p_id", "prediction_id", "labels"])
+def test_an_id_is_not_taken_for_a_prediction(name):
+    frame = churners(200).assign(**{name: [f"C{number:03}" for number in range(200)]})
+    model = barely(frame, target="left", id_column=name, folds=2, out="run", report=False)
+    pd.testing.assert_frame_equal(densefit.load("run").out_of_fold, model.out_of_fold)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_it_gives_the_reported_roc_auc_if_that_is_the_metric(classes):
+    random = np.random.default_rng(0)
+    labels = np.arange(150) % classes
+    inputs = np.eye(3)[labels] + random.normal(size=(150, 3))
+    model = barely(inputs, labels, folds=3, steps=40, learning_rate=0.05, metric="roc_auc")
+    chances = model.out_of_fold.filter(like="p_")
+    expected = roc_auc_score(np.eye(classes)[labels], chances)
+    assert model.metrics["validation"]["roc_auc"] == pytest.approx(expected)
 
 
 def test_a_file_s_blank_lines_are_no_rows():

@@ -174,6 +174,8 @@ def test_a_metric_that_does_not_suit_the_target_is_refused():
         barely(churners(), target="left", metric="mae")
     with pytest.raises(DensefitError, match="accuracy is for classification, not regression"):
         densefit.DenseRegressor(metric="accuracy").fit(X, y)
+    with pytest.raises(DensefitError, match="rmse is for regression, not classification"):
+        densefit.DenseClassifier(metric="rmse").partial_fit(*rare(), classes=[0, 1])
     with pytest.raises(DensefitError, match="mae is for regression, and cross_entropy is not"):
         barely(X, y, metric="mae", loss="cross_entropy")
     with pytest.raises(DensefitError, match="rmsle needs values of 0 or more"):
@@ -247,6 +249,23 @@ def test_an_update_keeps_the_metric(metric, data):
     assert updated.comparison.metric == metric
     found = ORACLES[metric](y, updated, moved)
     assert found == pytest.approx(updated.metrics["validation"][metric], rel=0.1)
+
+
+def test_an_update_keeps_a_threshold_that_is_not_clearly_worse():
+    model = fitted(*rare(), metric="f1_macro")
+    X, y = rare(rows=400, seed=1)
+    updated = model.update(X + np.eye(4)[0], y, backend="numpy")
+    assert updated.metrics["change"] == "fine-tuned"
+    assert updated.metrics["threshold"] == model.metrics["threshold"]
+
+
+def test_a_learning_curve_shows_the_metric():
+    small = {"steps": 30, "hidden": (), "members": (), "backend": "numpy", "threads": 1}
+    X, y = prices(rows=300)
+    curve = densefit.curve(X, y, metric="rmsle", points=2, folds=2, out="run", **small)
+    expected = metrics.root_mean_squared_log_error(y, curve.model.out_of_fold["prediction"])
+    assert curve.points[-1].figures()["validation_rmsle"] == pytest.approx(expected)
+    assert "validation RMSLE" in curve.reading
 
 
 def test_the_estimators_take_a_metric():

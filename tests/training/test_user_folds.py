@@ -31,6 +31,7 @@ from sklearn.model_selection import (
 
 import densefit
 from densefit.data import sampling
+from densefit.training.selection import Candidates
 
 BRIEF = {"steps": 20, "hidden": (), "members": (), "backend": "numpy"}
 
@@ -91,6 +92,14 @@ def test_the_command_says_whose_folds_they_were_and_its_config_repeats_them():
 def test_a_config_takes_the_folds_that_new_data_has():
     config = train(with_folds(), fold_column="part").config
     assert len(densefit.train(with_folds(range(4)), config=config).networks) == 4
+
+
+@pytest.mark.parametrize("settings", [{"folds": 2}, {"cv": 2}], ids=str)
+def test_other_folds_replace_the_column_in_a_config(settings):
+    config = train(with_folds(), fold_column="part").config
+    with pytest.raises(densefit.DensefitError, match="from a config, give folds"):
+        densefit.train(churners(240), config=config)
+    assert len(densefit.train(churners(240), config=config, **settings).networks) == 2
 
 
 def test_minus_one_always_trains_as_in_a_predefined_split():
@@ -154,6 +163,50 @@ def test_a_splitter_gets_the_groups_and_a_number_keeps_them_whole():
     assert (model.out_of_fold["fold"].tolist(), said) == (expected.tolist(), [])
     by_number = train(inputs, labels, groups=groups, cv=3).out_of_fold["fold"]
     assert (by_number.groupby(groups).nunique() == 1).all()
+
+
+@pytest.mark.parametrize(
+    "names", [np.arange(12) * 7, list("qwertyuiopas")], ids=["numbers", "texts"]
+)
+@pytest.mark.parametrize("cv", [GroupKFold(3), model_selection.LeaveOneGroupOut()], ids=str)
+def test_a_column_of_groups_gives_the_folds_that_scikit_learn_cuts(cv, names):
+    frame = churners(240).assign(shop=np.resize(names, 240))
+    frame.to_csv("table.csv", index=False)
+    model = train("table.csv", target="left", group_column="shop", cv=cv, steps=2)
+    expected = fold_numbers(cv.split(frame, groups=frame["shop"]), 240)
+    np.testing.assert_array_equal(model.out_of_fold["fold"], expected)
+
+
+def test_rows_without_a_group_are_still_held_out():
+    frame = churners(240).assign(shop=np.resize([*"abcdef", None], 240))
+    folds = train(frame, target="left", group_column="shop", cv=3).out_of_fold["fold"]
+    assert folds.groupby(frame["shop"]).nunique().tolist() == [1] * 6
+    assert folds[frame["shop"].isna()].nunique() == 3
+
+
+def test_a_row_that_is_held_out_twice_does_not_calibrate_itself():
+    """L-BFGS gives the same network both times, so the second fold has nothing to add."""
+    pair = (np.arange(160), np.arange(160, 240))
+    settings = {"optimiser": "lbfgs", "steps": None, "epochs": 50, "keep_best": False}
+    settings |= {"target": "left", "initialiser": "zero", "calibrate": True}
+    once = train(churners(240), cv=[pair], **settings).metrics["validation"]
+    twice = train(churners(240), cv=[pair, pair], **settings).metrics["validation"]
+    assert twice["loss"] == pytest.approx(once["loss"], rel=2e-3)
+
+
+def test_a_row_that_is_held_out_twice_does_not_weigh_its_own_ensemble(monkeypatch):
+    seen = []
+    select = Candidates.select
+
+    def recording(candidates, *arguments):
+        seen.append(set(candidates.rows.index))
+        return select(candidates, *arguments)
+
+    monkeypatch.setattr(Candidates, "select", recording)
+    cv = RepeatedKFold(n_splits=2, n_repeats=2, random_state=0)
+    train(churners(240), target="left", cv=cv, members="shallow", hidden=(4,))
+    for _, held_out in cv.split(np.arange(240)):
+        assert set(range(240)) - set(held_out) in seen
 
 
 def test_indices_count_the_rows_that_are_left_out():
@@ -240,6 +293,8 @@ ROWS = np.arange(240)
         ({"fold_column": "shoe"}, "more than 50 folds"),
         ({"cv": 3, "validation_data": with_folds()}, "a validation set each"),
         ({"folds": KFold(3)}, "use fold_column, or cv"),
+        ({"groups": "plan"}, "give it as group_column="),
+        ({"sample_weight": "months"}, "give it as weight_column="),
         ({"cv": 1}, "from 2 to 50 folds"),
         ({"cv": "five"}, "from 2 to 50 folds"),
         ({"cv": LeaveOneOut()}, "more than 50 folds"),
@@ -285,6 +340,13 @@ def test_a_splitter_must_be_passed_again_to_resume_or_to_repeat():
     assert len(densefit.train("table.csv", config="run/config.toml", cv=4).networks) == 4
 
 
+def test_a_resumed_run_takes_no_other_folds():
+    with pytest.raises(densefit.Interrupted):
+        train(churners(240), folds=2, out="run", report=False, callbacks=press_ctrl_c(3))
+    with pytest.raises(densefit.DensefitError, match="keeps its own folds"):
+        densefit.train(churners(240), resume="run", cv=4, callbacks=[lambda *_: None])
+
+
 def test_a_timed_run_trains_every_fold_and_can_be_repeated():
     frame = with_folds(range(8))
     model = densefit.train(frame, fold_column="part", time=0.3, backend="numpy")
@@ -301,6 +363,11 @@ def test_a_search_and_a_curve_use_the_same_folds():
     curve = densefit.curve(frame, points=2, **settings)
     for model in (found.model, curve.model):
         assert model.out_of_fold["fold"].tolist() == frame["part"].tolist()
+
+
+def test_a_search_of_refit_says_why_several_folds_cannot_have_it():
+    with pytest.raises(densefit.DensefitError, match="refit is for a single network"):
+        densefit.search(churners(240), space={"refit": [True]}, trials=1, cv=2, **BRIEF)
 
 
 def test_an_estimator_takes_folds_and_still_clones_and_pickles():

@@ -53,9 +53,7 @@ def table_with_labels(
     """Set any columns of weights, groups and folds apart from the inputs."""
     weight_name = _optional_column(table, options.weight_column, template.weight_column)
     group_name = _optional_column(table, options.group_column, template.group_column)
-    fold_name = None
-    if options.fold_column and template == Template():  # Only training has folds.
-        fold_name = table.resolve(options.fold_column)
+    fold_name = _fold_column(table, options, template)
     raw_rows = RawRows(
         table.without([weight_name, group_name, fold_name]),
         labels,
@@ -68,6 +66,7 @@ def table_with_labels(
         columns=tuple(table.columns),
         weight_column=weight_name,
         group_column=group_name,
+        group_cells=table.columns[group_name] if group_name else None,
         fold_column=fold_name,
         notes=Notes(table.notes),
     )
@@ -81,6 +80,17 @@ def _optional_column(table: Table, asked: str | None, in_training: str | None) -
     if asked:
         return table.resolve(asked)
     return table.find(in_training) if in_training else None
+
+
+def _fold_column(table: Table, options: ReadOptions, template: Template) -> str | None:
+    if not options.fold_column or template != Template():  # Only training has folds.
+        return None
+    try:
+        return table.resolve(options.fold_column)
+    except DensefitError as error:
+        raise DensefitError(
+            f"fold_column: {error}. If it comes from a config, give folds to replace it"
+        ) from None
 
 
 def labels_of(table: Table, names: list[str]) -> np.ndarray:
@@ -116,7 +126,8 @@ def group_numbers(cells: Cells) -> np.ndarray:
 def _guess_target(table: Table, options: ReadOptions, template: Template) -> tuple[str, str]:
     """Return the likeliest target column, and the reason to give the user."""
     pixels = PixelColumns.find(table)
-    roles = [options.id_column, options.weight_column, options.group_column, options.fold_column]
+    fold_name = _fold_column(table, options, template)
+    roles = [options.id_column, options.weight_column, options.group_column, fold_name]
     taken = set(table.resolve_all(filter(None, [*roles, *(options.ignore or ())])))
     if pixels:
         taken.update(pixels.names)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from densefit.data.cells import Cells
 from densefit.data.images.pictures import Pictures
 from densefit.data.options import Dialect, Names
 from densefit.data.table import Table
@@ -128,6 +129,7 @@ class RawDataset:
     targets: Names = ()
     weight_column: str | None = None
     group_column: str | None = None
+    group_cells: Cells | None = None  # That column, whose order of values a splitter follows.
     fold_column: str | None = None
     has_nominal_labels: bool = False  # Whether the source declared the labels to be categories.
     is_first_batch: bool = False  # With partial_fit, later batches may fill its empty columns.

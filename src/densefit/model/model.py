@@ -129,7 +129,8 @@ class Model:
         that several folds held out has the prediction of the first.
 
         Each fold has its own calibration, so ROC AUC over all these rows is often a little below
-        the reported one, which ranks them on a common scale.
+        the reported one, which ranks them on a common scale. With `metric="roc_auc"`, the folds
+        share one calibration, and the two agree.
         """
         if self.make_out_of_fold is None:
             raise AttributeError(

@@ -1,7 +1,6 @@
 """Reading a run folder's out-of-fold predictions back, as `Model.out_of_fold` gives them."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,9 @@ from densefit.data.spelling import as_text
 from densefit.model.model import METRICS_FILE, OUT_OF_FOLD_FILE
 from densefit.support.errors import reading
 from densefit.tasks.classes import Classes
-from densefit.tasks.task import Task
+from densefit.tasks.task import AnswerOptions, Task
 
 _TEXTS = ("file", "fold", "label", "labels")
-_NUMBERS = re.compile(r"p_.*|(prediction|lower|upper)(_.*)?", re.DOTALL)
 
 
 def read_out_of_fold(folder: Path, task: Task, model_id: str) -> IntoDataFrame:
@@ -53,14 +51,15 @@ def read_out_of_fold(folder: Path, task: Task, model_id: str) -> IntoDataFrame:
 def _columns(table: pa.Table, task: Task) -> dict[str, np.ndarray]:
     """The fold and the predictions, with the types that they had before they were written."""
     columns = {"fold": np.array(fold_labels(_texts(table["fold"])), object)}
-    for name in table.column_names:
+    answers = task.answers(np.zeros((1, task.width), np.float32), AnswerOptions())
+    for name in answers.columns:
         if name == "label" and isinstance(task, Classes):
             # The writer may have put a mark before any text, which a class may also start with.
             classes = {as_text(value).removeprefix("'"): value for value in task.values}
             columns[name] = np.array([classes[text] for text in _texts(table[name])], object)
         elif name == "labels":
             columns[name] = np.array(_texts(table[name]), object)
-        elif _NUMBERS.fullmatch(name):
+        else:
             columns[name] = table[name].cast(pa.float64()).to_numpy()
     return columns
 

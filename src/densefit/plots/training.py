@@ -82,7 +82,7 @@ def learning_curve(
 ) -> Axes:
     """Training and validation results against the number of training rows.
 
-    `measure` is "loss", or the task's score: "accuracy", "r2" or "roc_auc".
+    `measure` is "loss", or the points' `score_name`, such as "accuracy".
     """
     ax = axes_for(ax, "training rows", "loss" if measure == "loss" else title_of(measure))
     rows = [point.figures()["rows"] for point in points]
@@ -119,9 +119,7 @@ def search_results(
     stopped = np.isnan(heights)
     ax.plot(places[~stopped], heights[~stopped], "o", color=BLUE, alpha=0.7)
     if not stopped.all():
-        best = int(np.nanargmin(heights))
-        if metric:
-            best = min(range(len(trials)), key=lambda place: trials[place].rank)
+        best = min(range(len(trials)), key=lambda place: trials[place].rank)
         ax.plot(places[best], heights[best], "*", color=ORANGE, markersize=14)
         if np.nanmax(heights) > 10 * heights[best] > 0:
             ax.set_yscale("log")

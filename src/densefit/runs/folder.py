@@ -210,13 +210,8 @@ def write_metrics(folder: Path, model: TrainedModel) -> None:
 
 def _out_of_fold_csv(validation: OutOfFold, task: AnyTask) -> str:
     """The predictions from which the validation figures can be recomputed, in the data's order."""
-    order = validation.data_order
-    rows = validation.rows[order]
-    columns = {"fold": validation.fold_labels[order]}
-    columns.update(_true_columns(task, rows.labels))
-    answers = validation.answers(task)
-    for name, values in answers.columns.items():
-        columns[name] = values[order]
+    rows, answers = validation.answers_in_data_order(task)
+    columns = {"fold": answers["fold"]} | _true_columns(task, rows.labels) | answers
     names = rows.names[rows.index]
     heading = "file" if names.dtype == object else "row"
     if rows.ids:
@@ -224,7 +219,7 @@ def _out_of_fold_csv(validation: OutOfFold, task: AnyTask) -> str:
         *_, id_heading = column_names([heading, *columns, rows.ids.name])
         columns[id_heading] = rows.ids.cells.row_texts()[rows.index]
     text = io.StringIO()
-    write_csv([Answered(heading, names, Answers(columns, answers.groups))], text)
+    write_csv([Answered(heading, names, Answers(columns))], text)
     return text.getvalue()
 
 

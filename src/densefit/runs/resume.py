@@ -42,6 +42,8 @@ def resumed_data(checkpoint: Checkpoint, again: UserData, custom: CustomComponen
     setup = checkpoint.setup
     if changed := set(setup.own_roles) ^ set(custom.roles):
         raise DensefitError(f"resume with the same {changed.pop()} that the run started with")
+    if again.cv is not None and checkpoint.config.cv != "custom":
+        raise DensefitError("a resumed run keeps its own folds; give no cv")
     if again.data is None and not setup.locations:
         raise DensefitError("this run's data came from memory; pass it again, with resume=")
     return UserData(**{**setup.locations, **again.given()})

@@ -357,7 +357,7 @@ def _with_earlier_threshold(
     with_earlier = Evaluation(after.scored.with_decision(earlier.decision))
     if task.decision:
         differences = criterion_differences(with_earlier, after)
-        difference = differences.get("cost") or differences.get("f1")
+        difference = differences.get("cost") or differences.get("f1") or differences.get("f1_macro")
         if not difference or difference.winner == "b":
             return task, after
     return msgspec.structs.replace(task, decision=earlier.decision), with_earlier

@@ -18,6 +18,12 @@ from densefit.data.tables.parts import input_files, is_pattern
 from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
 
+_SETTINGS_FOR_COLUMNS = {
+    "labels": "target",
+    "sample_weight": "weight_column",
+    "groups": "group_column",
+}
+
 
 class UserData(NamedTuple):
     data: object
@@ -47,8 +53,12 @@ class UserData(NamedTuple):
         """
         if self.data is None:
             raise DensefitError("give the data to train on, such as a CSV file")
-        if isinstance(self.labels, str):
-            raise DensefitError(f"to predict the column {self.labels!r}, give it as target=")
+        for argument, setting in _SETTINGS_FOR_COLUMNS.items():
+            if isinstance(name := getattr(self, argument), str):
+                raise DensefitError(
+                    f"{argument} takes a value for each row; for the column {name!r}, give it as "
+                    f"{setting}="
+                )
         for name, source in (("test set", self.test), ("validation set", self.validation)):
             if _is_share(source):
                 raise DensefitError(

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+from msgspec.structs import replace
 
 from densefit.data.cells import Cells
 from densefit.data.dates import looks_like_date
@@ -62,10 +63,8 @@ def fit_task(
     task = _task_from_settings(settings)
     if settings.loss == "cross_entropy" and metric in REGRESSION_METRICS:
         raise DensefitError(f"the metric {metric} is for regression, and cross_entropy is not")
-    if metric:
-        task = _task_for_metric(metric, task, raw, inputs)
     if task is None:
-        task = _infer_task(raw, inputs, notes)
+        task = _task_for_metric(metric, raw, inputs) if metric else _infer_task(raw, inputs, notes)
     if task == "regression":
         is_custom = settings.loss == "custom"
         return Numbers.fit(labels, names, dialect, loss, inputs, notes, weights, is_custom, metric)
@@ -77,6 +76,14 @@ def fit_task(
         return LabelSets.fit(labels, names, settings.label_separator, notes, weights)
     output = settings.output or "softmax"
     return Classes.fit(labels, names, output, settings.sorts_classes, notes, weights)
+
+
+def with_metric(task: AnyTask, metric: MetricName | None) -> AnyTask:
+    wants_numbers = metric in REGRESSION_METRICS
+    if metric and wants_numbers != isinstance(task, Numbers):
+        purpose = "regression" if wants_numbers else "classification"
+        raise DensefitError(f"the metric {metric} is for {purpose}, not {task.kind}")
+    return replace(task, metric=metric)
 
 
 def task_among_labels(labels: np.ndarray) -> TaskName:
@@ -104,19 +111,10 @@ def _task_from_settings(settings: TaskOptions) -> TaskName | None:
     return implied
 
 
-def _task_for_metric(
-    metric: MetricName, given: TaskName | None, raw: RawDataset, inputs: np.ndarray | None
-) -> TaskName:
-    """The task that a metric calls for. `given` is the one that other settings do, if any."""
-    wants_numbers = metric in REGRESSION_METRICS
-    purpose = "regression" if wants_numbers else "classification"
-    if given:
-        if wants_numbers != (given == "regression"):
-            raise DensefitError(f"the metric {metric} is for {purpose}, not {given}")
-        return given
-
+def _task_for_metric(metric: MetricName, raw: RawDataset, inputs: np.ndarray | None) -> TaskName:
+    """The task that a metric calls for, if no other setting has named one."""
     columns = label_columns(raw.train.labels)
-    if wants_numbers:
+    if metric in REGRESSION_METRICS:
         if any(np.isnan(cells.numerals.values).all() for cells in columns):
             raise DensefitError(
                 f"the metric {metric} is for regression, but the target holds no numbers; for "

@@ -307,15 +307,12 @@ class Classes(Classifier, frozen=True, tag="classes"):
         shares = support / support.sum() if self.constant is None else self.constant[order]
         logs = self.log_probabilities(outputs)
         positive = int(positions[self.positive_index])
-        predictions = predicted_classes(logs, positive, self.decision)
-        if self.decision_offsets is not None:
-            predictions = positions[self.predicted_indices(outputs)]
         scored = ScoredClasses(
             names=[as_text(self.values[index]) for index in order],
             labels=labels,
             row_weights=weights,
             groups=groups,
-            predictions=predictions,
+            predictions=positions[self.predicted_indices(outputs)],
             row_losses=np.where(is_known, -logs[np.arange(len(labels)), classes], np.nan),
             guessing_losses=np.where(is_known, -np.log(shares + 1e-300)[classes], np.nan),
             headline_name=self.headline or _headline_for(support, positive),

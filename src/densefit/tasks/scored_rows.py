@@ -63,9 +63,13 @@ class ScoredRows:
         """Replace the answers by cross-fitted ones, given each fold's mask and rows.
 
         Ranking metrics keep the original order. They compare rows across folds, and a different
-        temperature in each fold would reorder those rows.
+        temperature in each fold would reorder those rows. If ROC AUC is the user's metric, the
+        folds share a temperature, and so the ranking is that of the answers themselves.
         """
-        answers = {name: np.array(getattr(self, name)) for name in self.answer_fields}
+        names = self.answer_fields
+        if self.metric == "roc_auc":
+            names = (*names, "ranked_by")
+        answers = {name: np.array(getattr(self, name)) for name in names}
         for is_in_fold, fold in folds:
             places = np.flatnonzero(is_in_fold)
             for name, values in answers.items():

@@ -17,7 +17,8 @@ A few coarse choices are not cross-fitted: how the columns are read, the target'
 the audit's findings, which specs survive the trials, whether a text is read, whether later rows set
 the shares, and when patience runs out. Nor is the best moment of a network that averages several
 views of an image. Harder folds follow the shares of the saved model, or for a second score its
-heaviest ones, unless later rows set them. Metrics of ranking use one temperature for all rows.
+heaviest ones, unless later rows set them. Metrics of ranking use one temperature for all rows,
+and if the user's metric is ROC AUC, so do the answers and the other metrics.
 
 Which rows are held out in the first place is decided in splits/.
 """
@@ -105,20 +106,12 @@ class OutOfFold:
         return fold_of_each_row(self.folds)
 
     @property
-    def fold_labels(self) -> np.ndarray:
-        """For each row, what the user knows its fold by."""
-        return np.array(self.folds.labels, object)[self.fold_numbers]
-
-    @property
-    def data_order(self) -> np.ndarray:
-        """Sorts the rows as the data has them. A row that several folds hold out goes by fold."""
-        ranks = np.argsort(np.argsort(self.folds.labels))
-        return np.lexsort((ranks[self.fold_numbers], self.rows.index))
-
-    @property
     def calibration_parts(self) -> np.ndarray:
-        """Several folds are merged into a few parts. The rows of one are divided at random."""
-        if np.ptp(self.fold_numbers):
+        """Several folds are merged into a few parts, or else the rows are divided at random.
+
+        A row that several folds hold out must be in one part, or it would calibrate itself.
+        """
+        if np.ptp(self.fold_numbers) and not self.folds.overlap:
             return self.fold_numbers % _MOST_PARTS
         return random_group_folds(self.rows.groups, _MOST_PARTS)
 
@@ -197,6 +190,14 @@ class OutOfFold:
                 columns[name][in_part] = values
         return Answers(columns, answers.groups)
 
+    def answers_in_data_order(self, task: AnyTask) -> tuple[Rows, dict[str, np.ndarray]]:
+        """The rows, and columns of their folds and answers. A repeated row goes by its folds."""
+        labels = self.folds.labels
+        ranks = np.argsort(np.argsort(labels))
+        order = np.lexsort((ranks[self.fold_numbers], self.rows.index))
+        columns = {"fold": np.array(labels, object)[self.fold_numbers]} | self.answers(task).columns
+        return self.rows[order], {name: values[order] for name, values in columns.items()}
+
     def with_outputs(self, outputs: np.ndarray, uncalibrated: AnyTask | None = None) -> Self:
         """The same rows with another model's outputs, which are calibrated afresh."""
         if uncalibrated is None:
@@ -236,16 +237,23 @@ class OutOfFold:
 
     @cached_property
     def _cross_fitted(self) -> list[tuple[np.ndarray, AnyTask]]:
+        if self.uncalibrated.metric == "roc_auc":
+            # Several temperatures would disturb the ranking, and a single one cannot flatter it.
+            common = self.calibrated_without_tradeoff()
+            return cross_fit(self.calibration_parts, lambda _: common)
         return cross_fit(self.calibration_parts, self.calibrated_without_tradeoff)
+
+    @cached_property
+    def _cross_fitted_with_tradeoffs(self) -> list[tuple[np.ndarray, AnyTask]]:
+        return [(part, self._with_tradeoff(task, ~part)) for part, task in self._cross_fitted]
 
     def _calibrations(self, with_tradeoffs: bool) -> list[tuple[np.ndarray, AnyTask]]:
         """Masks that cover the rows, each with a task that was calibrated on other rows."""
         if self.inherited is not None:
             return self.inherited
         calibrations = []
-        for in_part, task in self._cross_fitted:
-            if with_tradeoffs:
-                task = self._with_tradeoff(task, ~in_part)
+        cross_fitted = self._cross_fitted_with_tradeoffs if with_tradeoffs else self._cross_fitted
+        for in_part, task in cross_fitted:
             # The baseline of guessing may know only the rows that a row's networks trained on.
             for number in np.unique(self.fold_numbers[in_part]):
                 in_both = in_part & (self.fold_numbers == number)

@@ -16,6 +16,7 @@ from densefit.model.training_summary import room_for_summary
 from densefit.tasks.classifier import temperature_of, temperature_scaled
 from densefit.tasks.task import Task
 from densefit.training.out_of_fold import cross_fit, fold_of_each_row
+from densefit.training.splits.folds import Fold
 from densefit.training.trainer import Place, Trainer
 
 SpecWeights = dict[int, float]  # By each spec's number. They add up to about 1, and may be 0.
@@ -66,6 +67,8 @@ def weigh_specs(trainer: Trainer) -> EnsembleWeights:
 
     def weights_from(is_used: np.ndarray) -> np.ndarray:
         candidates = Candidates.on_folds(trainer, spec_numbers, fold_numbers[is_used].tolist())
+        for fold_number in fold_numbers[~is_used]:
+            candidates = candidates.without_rows_of(trainer.all_folds[fold_number])
         return candidates.by_metric().select(sizes * len(fold_numbers), room * len(fold_numbers))
 
     on_all_folds = weights_from(np.full(len(fold_numbers), True))
@@ -73,9 +76,11 @@ def weigh_specs(trainer: Trainer) -> EnsembleWeights:
     saved = _by_spec(spec_numbers, on_all_folds / total)
     cross_fitted = dict.fromkeys(fold_numbers.tolist(), saved)
     if len(fold_numbers) > 1:
-        # Two halves are enough, and take less time than leaving out each fold in turn.
-        for in_half, weights in cross_fit(fold_numbers % 2, weights_from):
-            for fold_number in fold_numbers[in_half].tolist():
+        # Two halves take less time than leaving out each fold in turn, and are enough unless they
+        # hold out the same rows.
+        parts = fold_numbers if trainer.dataset.folds.overlap else fold_numbers % 2
+        for in_part, weights in cross_fit(parts, weights_from):
+            for fold_number in fold_numbers[in_part].tolist():
                 cross_fitted[fold_number] = _by_spec(spec_numbers, weights / total)
     for fold_number in trainer.harder_fold_numbers:
         cross_fitted[fold_number] = _for_harder_folds(trainer, saved)
@@ -249,6 +254,14 @@ class Candidates:
 
     def among(self, is_kept: np.ndarray) -> Self:
         return replace(self, outputs=self.outputs[is_kept], temperatures=self.temperatures[is_kept])
+
+    def without_rows_of(self, fold: Fold) -> Self:
+        """Leave out any rows that this fold also holds out, unless none would remain."""
+        assert fold.validation
+        is_kept = ~np.isin(self.rows.index, fold.validation.index)
+        if is_kept.all() or not is_kept.any():
+            return self
+        return replace(self, outputs=self.outputs[:, is_kept], rows=self.rows[is_kept])
 
     def by_metric(self) -> Self:
         """The same outputs, to be judged by the user's metric too, if there is one."""

@@ -151,15 +151,10 @@ class TrainedModel(Model):
         validation = self.validation_result
         if not validation or validation.kind == "given":
             return
-        answers = validation.answers(self.predictor.task)
-        order = validation.data_order
-        columns = {"fold": validation.fold_labels[order]}
-        for name, values in answers.columns.items():
-            if name != "temperature":
-                columns[name] = values[order]
+        rows, columns = validation.answers_in_data_order(self.predictor.task)
+        columns.pop("temperature", None)
         assert dataset.input_rows
-        index = validation.rows.index[order]
-        self.make_out_of_fold = partial(dataset.input_rows.frame, index, columns)
+        self.make_out_of_fold = partial(dataset.input_rows.frame, rows.index, columns)
 
     def validate(self, with_class_weights: bool = False) -> Evaluation:
         """The evaluation on the validation rows, at the model's present threshold."""

@@ -197,14 +197,15 @@ def _measure(model: TrainedModel, dataset: Dataset) -> tuple[CurvePoint, np.ndar
     predictor = model.first_fold_model.predictor
     outputs = predictor.outputs(rows.encoded, rows.index, threads=model.config.threads)
     training = rows.evaluate(model.predictor.task, outputs)
+    score_name = dataset.task.metric or validation.score_name
     point = CurvePoint(
         dataset.training_rows,
         training.loss,
         validation.loss,
-        training.score,
-        validation.score,
+        training.measure(score_name).value,
+        validation.measure(score_name).value,
         model.history,
-        validation.score_name,
+        score_name,
     )
     return point, validation.row_losses
 
@@ -213,7 +214,7 @@ def _section(points: list[CurvePoint], reading: str, convergence: bool) -> Secti
     figures = [
         Figure(
             "Score by training size",
-            "If the validation line is still rising at the right, more rows should help.",
+            "If the validation line is still improving at the right, more rows should help.",
             partial(plots.learning_curve, points, points[0].score_name),
         ),
         Figure(

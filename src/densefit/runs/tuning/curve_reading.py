@@ -6,7 +6,6 @@ import numpy as np
 
 from densefit.model.history import HistoryEntry
 from densefit.report.evidence import LossComparison, beats_guessing
-from densefit.support.formatting import decimals, percent
 from densefit.tasks.metrics import title_of
 from densefit.training.trained_model import TrainedModel
 
@@ -52,7 +51,7 @@ def interpret_curve(
     place = np.argmin([abs(np.log(2 * point.rows / full.rows)) for point in smaller])
     half = smaller[place]
     conclusion = _conclusion(half, full, row_losses[place], row_losses[-1], model)
-    spelled = percent if full.score_name == "accuracy" else decimals
+    spelled = model.validate().definitions[full.score_name].format
     return (
         f"{conclusion} With {half.rows:,} rows, the validation "
         f"{title_of(full.score_name)} is {spelled(half.validation_score)}. With "
@@ -68,10 +67,11 @@ def _conclusion(
     full_losses: np.ndarray,
     model: TrainedModel,
 ) -> str:
-    if not beats_guessing(model.validate()):
+    evaluation = model.validate()
+    if not beats_guessing(evaluation):
         # On noise too the loss falls with more rows, as the model comes closer to a constant.
         return "Even with all the rows, the model is not clearly better than guessing."
-    if full.validation_score > _NEARLY_PERFECT:
+    if evaluation.score > _NEARLY_PERFECT:
         return "Neither more data nor a larger model has much left to gain."
 
     validation = model.validation_result

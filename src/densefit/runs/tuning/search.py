@@ -113,7 +113,8 @@ def search(
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
     base, custom = read_settings(config, {**given, "cv": cv, **constants})
-    if "refit" in varied and base.folds is None:  # Only a single network can be refitted.
+    if "refit" in varied and not (base.folds or base.has_user_folds):
+        # Only a single network can be refitted.
         base = msgspec.structs.replace(base, folds=1)
     user_data = UserData(data, labels, validation_data, test, sample_weight, groups, cv)
     raw = user_data.read(base)

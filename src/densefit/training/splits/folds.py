@@ -90,6 +90,12 @@ class Folds:
         return joined([fold.scored for fold in self.folds if fold.scored])
 
     @cached_property
+    def overlap(self) -> bool:
+        """Whether any row is scored by several folds, as the user's own allow."""
+        index = self.scored.index
+        return len(np.unique(index)) < len(index)
+
+    @cached_property
     def fitted(self) -> Rows:
         """Each row that any fold trains or validates on, once. They must be of the same array."""
         rows = joined([fold.fitted for fold in self.folds])

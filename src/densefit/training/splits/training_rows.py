@@ -20,7 +20,7 @@ from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_significant
-from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
+from densefit.tasks.choice import AnyTask, TaskOptions, fit_task, with_metric
 from densefit.tasks.labels import find_labelled, label_columns
 from densefit.tasks.numeric_labels import find_missing_codes
 from densefit.tasks.thresholds import with_decision
@@ -61,7 +61,7 @@ def read_training_rows(
     if task is None:
         rare_labels = _rare_labels(raw, schema)
         task = fit_task(raw, task_options, raw_rows.dialect, encoded.dense, notes, rare_labels)
-    task = msgspec.structs.replace(task, metric=request.metric)
+    task = with_metric(task, request.metric)
     task = with_decision(task, request.positive, None)
     labels = task.encode(raw_rows.labels, raw_rows.dialect, "the data", notes)
     rows = replace(Rows.of(encoded, raw_rows, labels), names=given.names[is_labelled])

@@ -12,6 +12,7 @@ import numpy as np
 
 from densefit.data.fold_labels import FoldLabel, fold_labels
 from densefit.data.frames import is_eager_frame
+from densefit.data.labelled_table import group_numbers
 from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.features.rows import Rows
 from densefit.model.settings.config import MOST_FOLDS, Config
@@ -172,13 +173,13 @@ def _from_cv(raw: RawDataset, reading: Reading, request: Config) -> Iterator[Spl
 
 def _index_pairs(cv: object, raw: RawDataset, reading: Reading) -> Iterable[tuple[object, object]]:
     """A splitter sees all of the user's rows, so that it cuts them as it would anywhere else."""
-    groups = raw.arguments.groups
-    if groups is None and raw.train.groups is not None:
-        groups = _for_source_rows(raw.train.groups, raw.train)
+    groups = _groups(raw)
     labels = raw.train.labels
     if len(labels) < raw.train.source_rows or not find_labelled(labels, raw.train.table).all():
         # A splitter would refuse missing labels, so they become a class of their own.
-        labels = _for_source_rows(reading.rows.labels, reading.raw.train)
+        known = reading.rows.labels
+        labels = np.full((raw.train.source_rows, *known.shape[1:]), -1, np.result_type(known, int))
+        labels[reading.raw.train.row_positions] = known
 
     if isinstance(cv, int):
         cv = _usual_splitter(cv, labels, isinstance(reading.task, Classes), groups is not None)
@@ -196,6 +197,16 @@ def _index_pairs(cv: object, raw: RawDataset, reading: Reading) -> Iterable[tupl
     return cv
 
 
+def _groups(raw: RawDataset) -> object:
+    """The groups by the user's own values, since a splitter's folds depend on how those sort."""
+    if raw.arguments.groups is not None or raw.group_cells is None:
+        return raw.arguments.groups
+    values = fold_labels(raw.group_cells.texts)
+    if None in values:  # A splitter would refuse blanks, each of which is a group of its own.
+        return group_numbers(raw.group_cells)
+    return np.array(values)[raw.group_cells.codes]
+
+
 def _usual_splitter(count: int, labels: np.ndarray, has_classes: bool, has_groups: bool) -> object:
     """What scikit-learn makes of an integer, except that groups stay whole."""
     from sklearn import model_selection  # It is slow to import.
@@ -206,13 +217,6 @@ def _usual_splitter(count: int, labels: np.ndarray, has_classes: bool, has_group
     if isinstance(splitter, model_selection.StratifiedKFold):
         return model_selection.StratifiedGroupKFold(count)
     return model_selection.GroupKFold(count)
-
-
-def _for_source_rows(values: np.ndarray, raw_rows: RawRows) -> np.ndarray:
-    """Spread these rows' values over all of their source's rows, with -1 for the others."""
-    spread = np.full((raw_rows.source_rows, *values.shape[1:]), -1, np.result_type(values, int))
-    spread[raw_rows.row_positions] = values
-    return spread
 
 
 def _positions(indices: object, raw_rows: RawRows) -> np.ndarray:

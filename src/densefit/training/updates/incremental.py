@@ -50,7 +50,6 @@ class IncrementalModel:
         request = make_config(
             config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
-        request = msgspec.structs.replace(request, fold_column=None)  # No rows are held out.
         first_batch = replace(raw, is_first_batch=True)
         dataset = prepare(first_batch, request, task=task, for_estimator=True)
         dataset.notes.notify()
