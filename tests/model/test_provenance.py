@@ -35,7 +35,8 @@ def test_a_repeated_run_gives_the_same_file_and_another_model_has_another_id():
     barely(people()).save("second")
     assert Path("first").read_bytes() == Path("second").read_bytes()
     others = [barely(people(), seed=1), barely(people(), decide="f1"), model.decided("f1")]
-    assert len({one.provenance.model_id for one in [model, *others]}) == 4
+    others += [barely(people(), metric="f1_macro"), barely(people(), calibrate=False)]
+    assert len({one.provenance.model_id for one in [model, *others]}) == 6
     assert {one.provenance.data_hash for one in others} == {model.provenance.data_hash}
     assert model.decided().provenance == model.provenance
 

@@ -99,7 +99,9 @@ def test_other_folds_replace_the_column_in_a_config(settings):
     config = train(with_folds(), fold_column="part").config
     with pytest.raises(densefit.DensefitError, match="from a config, give folds"):
         densefit.train(churners(240), config=config)
-    assert len(densefit.train(churners(240), config=config, **settings).networks) == 2
+    model, said = notices(densefit.train, churners(240), config=config, **settings)
+    assert len(model.networks) == 2
+    assert "If the data has 'part', it is now an ordinary column" in said[0]
 
 
 def test_minus_one_always_trains_as_in_a_predefined_split():
@@ -352,6 +354,14 @@ def test_a_timed_run_trains_every_fold_and_can_be_repeated():
     model = densefit.train(frame, fold_column="part", time=0.3, backend="numpy")
     assert model.out_of_fold["fold"].tolist() == frame["part"].tolist()
     assert same_weights(densefit.train(frame, config=model.config), model)
+
+
+def test_passing_the_same_folds_again_keeps_the_config_s_length():
+    frame = churners(240)
+    model = densefit.train(frame, cv=KFold(2), time=0.1, backend="numpy")
+    again = densefit.train(frame, config=model.config, cv=KFold(2))
+    assert again.config.stages == model.config.stages
+    assert same_weights(again, model)
 
 
 def test_a_search_and_a_curve_use_the_same_folds():

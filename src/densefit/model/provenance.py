@@ -33,6 +33,9 @@ class Provenance(msgspec.Struct, frozen=True):
     def of(cls, predictor: Predictor, data: DataChecksum | None, *facts: str | None) -> Self:
         """`facts` are whatever else sets the model apart, such as the id of an earlier one."""
         weights = [member.network.parameters for member in predictor.members]
+        # The same networks give other answers under another calibration or decision rule.
+        task = msgspec.json.encode(predictor.task, enc_hook=np.ndarray.tolist).decode()
+        facts = (task, *facts)
         if data is None:
             return cls(None, _model_id(facts, weights))
         return cls(_version(), _model_id([data.hash, *facts], weights), data.hash, data.rows)

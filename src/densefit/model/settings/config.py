@@ -20,6 +20,7 @@ from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike
+from densefit.support.notices import notify
 from densefit.tasks.metric_names import MetricName
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
@@ -412,8 +413,18 @@ def make_config(base: Config | PathLike | None = None, /, **settings: object) ->
     if len(given.keys() & {"time", "epochs", "steps"}) > 1:
         raise DensefitError("give only one of time, epochs and steps")
 
+    for name in ("cv", "fold_column"):
+        # A splitter must be passed again to repeat a run, and that reopens nothing.
+        if name in given and given[name] == earlier.get(name):
+            del given[name]
     stale = _overridden(given)
-    if earlier.get("fold_column") or earlier.get("cv"):  # It counted the folds of the earlier data.
+    fold_column = earlier.get("fold_column")
+    if fold_column and "fold_column" in stale:
+        notify(
+            f"The config's fold_column no longer applies. If the data has {fold_column!r}, it is "
+            "now an ordinary column; --ignore leaves it out"
+        )
+    if fold_column or earlier.get("cv"):  # It counted the folds of the earlier data.
         stale.add("folds")
     kept = {name: checked(name, value) for name, value in earlier.items() if name not in stale}
     if "diversify" in kept:  # A setting that is given holds for every network.

@@ -306,6 +306,6 @@ def _untrained_rows(folds: Folds) -> Iterator[str]:
     if len(folds) > 1 and len(untrained) > _MOST_UNTRAINED_SHARE * len(folds.fitted):
         yield (
             f"No fold trains on {len(untrained):,} of the rows, so the model will not learn from "
-            "them. In place of your folds, time_column validates forward in time and then learns "
-            "from every row"
+            "them. For a series, time_column validates forward in time and then learns from every "
+            "row"
         )

@@ -47,6 +47,7 @@ class IncrementalModel:
         cls, raw: RawDataset, config: Config, task: AnyTask | None, custom: CustomComponents
     ) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
+        config = msgspec.structs.replace(config, fold_column=None)  # No rows are held out.
         request = make_config(
             config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
