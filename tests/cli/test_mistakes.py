@@ -32,6 +32,8 @@ TRAIN = "train people.csv"
         (f"{TRAIN} size", "follows --target"),
         (f"{TRAIN} --hidden 64 64", "commas and no spaces"),
         (f"{TRAIN} --target", "requires an argument"),
+        (f"{TRAIN} --ignore region --ignore=income", "give it once, with commas"),
+        ("predict run people.csv --coverage 0.8 --coverage 0.9", "--coverage is repeated"),
         ("train peeple.csv", "did you mean people.csv?"),
         ("predict people.csv run", "the model comes before the data"),
         ("evaluate people.csv run/model.safetensors", "the model comes before the data"),

@@ -1,5 +1,6 @@
 """How much the commands print, and that the table of scores is true."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -9,6 +10,8 @@ import pandas as pd
 import pytest
 from helpers import churners, command, people, refusal
 from sklearn.metrics import accuracy_score, log_loss, mean_absolute_error
+
+from densefit.cli import app
 
 BRIEFLY = ("--epochs", 10, "--hidden", 16, "--folds", 2, "--members", "none")
 
@@ -81,3 +84,37 @@ def test_a_fault_is_said_once_however_little_is_printed(flags):
     frame.to_csv("product.csv", index=False)
     said = command("train", "product.csv", "--target", "y", *linear, *flags).output
     assert said.count("Verdict: A baseline does better") == 1
+
+
+def test_a_threshold_gets_a_few_short_lines():
+    churners(600).to_csv("t.csv", index=False)
+    options = ("--target", "left", "--decide", "cost=1:4", "--no-report")
+    said = command("train", "t.csv", *options, *BRIEFLY).stdout
+    answers = pd.read_csv("runs/t/out_of_fold.csv")
+    recall = np.mean(answers["label"][answers["true"] == "gone"] == "gone")
+    assert f"and recall {recall:.1%}.\n" in said
+    assert "It reads 4 columns: 2 numeric, 1 categorical and 1 yes/no." in said
+    assert "A false alarm costs" not in said
+
+
+class Screen(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_a_screen_gets_six_digits_and_then_the_notices_but_a_file_gets_all(
+    people_model, monkeypatch
+):
+    people_model.save("model")
+    people(20).to_csv("t.csv", index=False)
+    exact = people_model.predict_proba("t.csv")[:, 0]
+    piped = io.StringIO(command("predict", "model", "t.csv").stdout)
+    assert pd.read_csv(piped, float_precision="round_trip")["p_large"].tolist() == exact.tolist()
+
+    screen = Screen()
+    monkeypatch.setattr("sys.stdout", screen)
+    monkeypatch.setattr("sys.stderr", screen)
+    app(["predict", "model", "t.csv"], standalone_mode=False)
+    screen.seek(0)
+    shown = pd.read_csv(screen, nrows=20, float_precision="round_trip")
+    assert shown["p_large"].tolist() == [float(f"{value:.6g}") for value in exact]

@@ -45,14 +45,18 @@ class _Command(TyperCommand):
             super().parse_args(ctx, [word for word in args if word != "--help-all"])
             print(full_help(name, str(self.help), self.params, ctx.params))
             raise typer.Exit
+        if ctx.resilient_parsing:  # The shell's completion parses partial lines.
+            return super().parse_args(ctx, args)
         with one_line_errors():
             try:
+                _, _, given = self.make_parser(ctx).parse_args(args.copy())
                 extra = super().parse_args(ctx, args)
             except Exception as error:
                 if not _is_usage_error(error):
                     raise
                 raise mistakes.usage_error(error, name, self._option_names()) from None
-            if extra and not ctx.resilient_parsing:  # The shell's completion parses partial lines.
+            mistakes.refuse_repeated(given)
+            if extra:
                 raise mistakes.extra_arguments(extra, name)
         return extra
 
@@ -76,8 +80,8 @@ class _Group(TyperGroup):
     def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
-        if args in ([], ["help"], ["--help-all"]):
-            args = ["--help"]
+        if not args or args[0] in ("help", "--help-all"):
+            args = [*args[1:], "--help"]
         first = args[0]
         with one_line_errors():
             if not first.startswith("-") and first not in self.commands:

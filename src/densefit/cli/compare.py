@@ -8,7 +8,8 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import say, show_table
+from densefit.cli.console import say
+from densefit.cli.results import show_comparison
 from densefit.model.settings.config import make_config
 
 
@@ -35,12 +36,3 @@ def compare(
     else:
         show_comparison(comparison, str(a), str(b))
         say(f"{comparison.verdict(str(a), str(b))}.")
-
-
-def show_comparison(comparison: "densefit.Comparison", a: str, b: str) -> None:
-    """Print the metrics, thresholds and changed decisions of two models, which have these names."""
-    rows = (difference.cells for difference in comparison.differences.values())
-    show_table(("", a, b, "Difference", "95% interval"), rows, has_figures=True)
-    say()
-    for sentence in comparison.findings(a, b):
-        say(sentence)

@@ -1,7 +1,6 @@
 """What commands print: results to standard output, notices and errors to standard error."""
 
 import io
-import json
 import logging
 import os
 import shutil
@@ -11,19 +10,13 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
 import typer
 
 from densefit.support.errors import DensefitError, DensefitWarning, masked
 from densefit.support.notices import log
 from densefit.support.progress import printable, shows_bars
-
-if TYPE_CHECKING:
-    from densefit.features.schema import Schema
-    from densefit.report.digest import Digest
-    from densefit.tasks.evaluation import Evaluation
-    from densefit.training.trained_model import TrainedModel
 
 _WIDEST_TEXT = 100
 
@@ -137,68 +130,6 @@ def show_table(
     for row in rows:
         shown.add_row(*(text.Text(printable(cell)) for cell in row))
     terminal.print(shown)
-
-
-def show_summary(evaluation: "Evaluation", schema: "Schema") -> None:
-    """Print a model's scores on rows that the user brought."""
-    from densefit.report.digest import digest
-
-    _show_digest(digest(evaluation, schema, is_verbose()))
-
-
-def _show_digest(digest: "Digest") -> None:
-    for sentence in digest.opening:
-        say(sentence)
-    say()
-    show_table(digest.header, digest.rows, has_figures=True)
-    if digest.notes:
-        say()
-    for note in digest.notes:
-        say(note)
-
-
-def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:
-    """Print a run's results. `headline` precedes the verdict; `extras` are added to the JSON."""
-    from densefit.runs.folder import REPORT_FILE
-
-    conclusion = model.conclusion
-    if as_json:
-        print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
-    elif not is_quiet():
-        _show_results(model, headline)
-    elif conclusion.has_fault and not conclusion.is_alarm:
-        log.warning("Verdict: %s", conclusion.verdict)
-
-    if headline:  # A search or a curve has trained many models, and this is only the last.
-        log.info("Saved to %s", model.folder)
-    else:
-        log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
-    if model.folder and (model.folder / REPORT_FILE).exists():
-        log.info("Report: %s", model.folder / REPORT_FILE)
-
-
-def _show_results(model: "TrainedModel", headline: str) -> None:
-    from densefit.report.digest import digest
-    from densefit.report.parts import PART_WORDS
-
-    *other_parts, part = model.evaluations
-    conclusion = model.conclusion
-    evaluation = model.evaluations[part]
-    summary = digest(evaluation, model.schema, is_verbose(), part, conclusion.baselines)
-    if is_verbose():
-        for other in other_parts:
-            score = model.evaluations[other].headline.brief
-            summary.notes.append(f"The model gets {score} on its {PART_WORDS[other]} rows.")
-        summary.notes.extend(model.validation_notes)
-    else:
-        # The first note names the split, which has already had a notice if it is unusual.
-        summary.notes.extend(model.validation_notes[1:])
-    _show_digest(summary)
-
-    say()
-    if headline:
-        say(headline)
-    say(f"Verdict: {model.metrics['verdict'] if is_verbose() else conclusion.verdict}")
 
 
 def _fail(cause: str) -> NoReturn:

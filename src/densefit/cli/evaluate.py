@@ -3,15 +3,20 @@
 import json
 import math
 from collections.abc import Hashable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import is_verbose, say, show_summary, show_table
+from densefit.cli.console import is_verbose, say, show_table
+from densefit.cli.results import show_summary
 from densefit.data.spelling import as_text
 from densefit.model.settings.config import make_config
+from densefit.support.formatting import percent
+
+if TYPE_CHECKING:
+    from densefit.tasks.metrics import Metric
 
 _MOST_GROUPS = 20
 _MOST_METRICS = 3
@@ -64,10 +69,20 @@ def _cells(subgroups: "densefit.Subgroups", value: Hashable, names: list[str]) -
     evaluation = subgroups[value]
     figures = []
     for name in names:
-        score = subgroups.score(value, name)
-        figures.append("–" if math.isnan(score) else evaluation.definitions[name].format(score))
+        figures.append(_figure(evaluation.definitions[name], subgroups.score(value, name)))
     headline = evaluation.scores[names[0]]
-    has_interval = figures[0] != "–" and math.isfinite(headline.high - headline.low)
+    interval = ""
+    if figures[0] != "–" and math.isfinite(headline.high - headline.low):
+        low = _figure(headline.metric, headline.low)
+        high = _figure(headline.metric, headline.high)
+        interval = f"{low} to {high}"
     label = "(blank)" if value is None else as_text(value)
-    interval = headline.span if has_interval else ""
     return [label, f"{len(evaluation):,}", figures[0], interval, *figures[1:]]
+
+
+def _figure(metric: "Metric", score: float) -> str:
+    if math.isnan(score):
+        return "–"
+    if metric.format is percent:  # That adds a digit near 100%, which would misalign the column.
+        return f"{score:.1%}"
+    return metric.format(score)

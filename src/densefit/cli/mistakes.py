@@ -2,8 +2,11 @@
 
 import difflib
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+
+from typer.core import TyperOption
 
 from densefit.cli.help import EXAMPLES
 from densefit.model.settings.hints import name_hint
@@ -41,6 +44,19 @@ def extra_arguments(words: Sequence[str], command: str) -> DensefitError:
             "spaces, as in --ignore id,name"
         )
     return DensefitError(f"{cause}. {_example(command)}")
+
+
+def refuse_repeated(parameters: Sequence[object]) -> None:
+    """Typer would silently keep only the last value. `parameters` has an entry for each use."""
+    for option, count in Counter(parameters).items():
+        if (
+            count > 1
+            and isinstance(option, TyperOption)
+            and not (option.multiple or option.is_flag)
+        ):
+            is_list = "," in str(option.metavar)
+            remedy = "with commas between its values" if is_list else "with one value"
+            raise DensefitError(f"{option.opts[0]} is repeated; give it once, {remedy}")
 
 
 def refuse_swapped(arguments: Mapping[str, object], command: str) -> None:

@@ -6,7 +6,7 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_run
+from densefit.cli.results import show_run
 
 _VARY_HELP = "learning_rate=log:1e-4:0.1, dropout=0:0.5 or hidden=64/128,128. Repeat for more."
 

@@ -7,7 +7,7 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_run
+from densefit.cli.results import show_run
 
 
 @options.training_command

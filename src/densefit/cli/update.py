@@ -8,8 +8,8 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.compare import show_comparison
 from densefit.cli.console import say
+from densefit.cli.results import show_comparison
 from densefit.support.notices import log
 
 

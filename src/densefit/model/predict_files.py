@@ -68,7 +68,9 @@ def write_predictions(
         read = [*sources, given.background] if given.background else sources
         refuse_inputs([out], [find_model_file(model_path), *chain(*map(input_files, read))])
         refuse_others_file(out, holds_predictions, overwrite)
-    answers = ahead(predict_files(predictor, sources, given))
+    answers = predict_files(predictor, sources, given)
+    if out or not sys.stdout.isatty():  # On a screen, its last notices would land among the rows.
+        answers = ahead(answers)
     if out is None:
         choose_writer(out, as_json_lines)(answers, sys.stdout)
         return
@@ -96,7 +98,7 @@ def predict_files(
         raise DensefitError("only a model of grey or colour images can save what it saw")
 
     background = None
-    if given.background:
+    if given.background is not None:
         background = _read_background(predictor, given.background, given.reading)
 
     done = 0

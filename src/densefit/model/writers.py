@@ -67,8 +67,9 @@ Writer = Callable[[Iterable[Answered], IO[str]], None]
 def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -> None:
     """Write a header and the rows. Text that a spreadsheet would run gets a ' in front.
 
-    Numbers have all the digits that reading them back needs. Each row is made by one % format,
-    since the csv module takes twice the time, and Arrow's writer quotes every string.
+    In a file or a pipe, numbers have all the digits that reading them back needs. Each row is made
+    by one % format, since the csv module takes twice the time, and Arrow's writer quotes every
+    string.
     """
     is_terminal = file.isatty()
 
@@ -93,9 +94,17 @@ def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -
     for position, (id_name, ids, (columns, _)) in enumerate(chunks):
         if not position:
             file.write(delimiter.join(map(escaped, [id_name, *columns])) + "\n")
-        formats, cells_by_column = zip(*map(spelled, (ids, *columns.values())))
+        answers = map(_rounded, columns.values()) if is_terminal else columns.values()
+        formats, cells_by_column = zip(*map(spelled, (ids, *answers)))
         line = delimiter.join(formats) + "\n"
         file.write("".join([line % cells for cells in zip(*cells_by_column)]))
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """The networks compute in float32, so further digits would tell a reader nothing."""
+    if values.dtype.kind != "f":
+        return values
+    return np.array([float(f"{value:.6g}") for value in values.tolist()])
 
 
 def write_json_lines(chunks: Iterable[Answered], file: IO[str]) -> None:

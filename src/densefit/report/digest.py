@@ -9,16 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.features.schema import Schema
-from densefit.report.findings import describe_purpose, details, findings, threshold_findings
+from densefit.report.findings import (
+    brief_threshold_findings,
+    describe_purpose,
+    details,
+    findings,
+    threshold_findings,
+)
 from densefit.report.parts import PART_WORDS, Subject, paragraph
 from densefit.support.errors import counted
 from densefit.support.formatting import format_loss
 from densefit.tasks.evaluation import MOST_SHOWN_TARGETS, Evaluation
-from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
+from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.training.trained_model import BaselineResult
 
 # The short table leaves these out, unless one of them is the headline.
 _MINOR_METRICS = ("balanced_accuracy", "average_precision")
+_ADJECTIVES = {"number": "numeric", "category": "categorical", "boolean": "yes/no"}
 
 
 class Digest(NamedTuple):
@@ -52,12 +59,12 @@ def digest(
     for name in _shown_metrics(evaluation, is_verbose):
         rows += _metric_rows(evaluation, name, baselines)
 
-    scored = evaluation.scored
     if is_verbose:
         notes.append(paragraph(*findings(evaluation, subject)))
         notes += details(evaluation)
-    if is_verbose or (isinstance(scored, ScoredClasses) and scored.decision):
         notes.append(paragraph(*threshold_findings(evaluation, subject)))
+    else:
+        notes += brief_threshold_findings(evaluation, subject)
     opening = [describe_purpose(evaluation, subject)]
     if part and schema.kind == "table":
         opening.append(_describe_inputs(schema))
@@ -65,11 +72,12 @@ def digest(
 
 
 def _describe_inputs(schema: Schema) -> str:
-    kinds = Counter(schema.kinds_by_column)
-    if len(kinds) == 1:
-        return f"It reads {counted(kinds.total(), f'{schema.kinds_by_column[0]} column')}."
-    listed = ", ".join(f"{count:,} as {kind}" for kind, count in kinds.most_common())
-    return f"It reads {counted(kinds.total(), 'column')}: {listed}."
+    counts = Counter(_ADJECTIVES.get(kind, kind) for kind in schema.kinds_by_column)
+    if len(counts) == 1:
+        [(kind, count)] = counts.items()
+        return f"It reads {counted(count, f'{kind} column')}."
+    *others, last = (f"{count:,} {kind}" for kind, count in counts.most_common())
+    return f"It reads {counted(counts.total(), 'column')}: {', '.join(others)} and {last}."
 
 
 def _describe_fewer_rows(baseline: BaselineResult) -> str:

@@ -115,12 +115,33 @@ def threshold_findings(evaluation: Evaluation, subject: Subject) -> list[str]:
     if not (isinstance(scored, ScoredClasses) and scored.shown_decision):
         return []
     sentences = _describe_flags(scored, scored.shown_decision, subject.noun)
+    return sentences + _excuse_accuracy(evaluation)
+
+
+def brief_threshold_findings(evaluation: Evaluation, subject: Subject) -> list[str]:
+    """The gist of those for a quiet terminal, and only if the user asked for a threshold."""
+    scored = evaluation.scored
+    if not (isinstance(scored, ScoredClasses) and scored.decision):
+        return []
+    hits, false_alarms, positives, others = flag_counts(scored)
+    flagged = hits + false_alarms
+    positive = scored.names[scored.positive]
+    rule, count = describe_flagged(
+        positive, scored.decision, flagged, positives + others, subject.noun
+    )
+    if flagged and positives:
+        rates = f"Precision is {percent(hits / flagged)}, and recall {percent(hits / positives)}."
+        count = f"{count} {rates}"
+    return [rule, count, *_excuse_accuracy(evaluation)]
+
+
+def _excuse_accuracy(evaluation: Evaluation) -> list[str]:
+    scored = evaluation.scored
+    assert isinstance(scored, ScoredClasses)
     accuracy = evaluation.measure("accuracy")
     if scored.decision and accuracy.value < accuracy.guessing:
-        sentences.append(
-            "The accuracy is below that of guessing, because this threshold has another aim."
-        )
-    return sentences
+        return ["The accuracy is below that of guessing, because this threshold has another aim."]
+    return []
 
 
 def details(evaluation: Evaluation) -> list[str]:

@@ -114,6 +114,12 @@ def _label_error(outcome: Outcome, part: str, index: int, answer: str) -> LabelE
         name = str(Path(*Path(source).parts[-3:]))
     else:
         name = source
+    schema = outcome.dataset.schema
+    if "date" in schema.column_kinds:  # In a series, people know a row by its date.
+        place = schema.kinds_by_column.index("date")
+        [date] = schema.spell(place, row.column(place))
+        if date:
+            name += f" ({date})"
     id_cell = row.ids.cells[row.index].row_texts()[0] if row.ids else ""
     (label,) = outcome.dataset.task.captions(row.labels)
     return LabelError(name, id_cell, label, answer, _thumbnail(row))

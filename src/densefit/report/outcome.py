@@ -65,6 +65,8 @@ class Outcome:
         results = []
         if self.judged_part == self.reported_part:
             for baseline in self.comparison.baselines:
+                if baseline.is_constant:  # It is judged as guessing, which has its own column.
+                    continue
                 name = SHORT_NAMES[baseline.name]
                 result = BaselineResult(name, baseline.evaluation, baseline.network_evaluation)
                 results.append(result)

@@ -35,12 +35,12 @@ def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
         return
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
 
     columns = (
         progress.TextColumn(title),
         progress.BarColumn(24),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
+        progress.TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)),
         progress.TextColumn("left  {task.description}", markup=False),
     )
     # Notebooks redraw a line on a carriage return, which needs no widgets.
