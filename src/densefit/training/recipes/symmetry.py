@@ -84,7 +84,8 @@ class SymmetryProbe:
         """The same for rotated and stretched images.
 
         Warps help with letters and digits, and harm where the label is an angle or a size. They
-        also harm photographs, whose labels this classifier learns too badly to show it.
+        also harm photographs, whose labels this classifier learns too badly to show it. So
+        `if_unsure` is the answer where the test cannot tell, and is true only for drawings.
         """
         stride = max(1, round(min(self.images.shape[1:3]) / _SIDE_FOR_WARPS))
         if stride > _MOST_TRUSTED_STRIDE and not if_unsure:
