@@ -79,3 +79,7 @@ def test_a_config_has_only_what_applies_and_still_repeats_its_run(data, given, a
     again = densefit.train(data, config="run/config.toml")
     assert same_weights(model, again)
     assert again.config == model.config == densefit.load("run").config
+
+
+def test_help_may_come_before_the_command():
+    assert command("help", "train").stdout == command("train", "--help").stdout

@@ -102,19 +102,16 @@ class Screen(io.StringIO):
         return True
 
 
-def test_a_screen_gets_six_digits_and_then_the_notices_but_a_file_gets_all(
-    people_model, monkeypatch
-):
+def test_a_screen_gets_six_digits_and_a_pipe_gets_all(people_model, monkeypatch):
     people_model.save("model")
     people(20).to_csv("t.csv", index=False)
     exact = people_model.predict_proba("t.csv")[:, 0]
     piped = io.StringIO(command("predict", "model", "t.csv").stdout)
-    assert pd.read_csv(piped, float_precision="round_trip")["p_large"].tolist() == exact.tolist()
+    assert pd.read_csv(piped, dtype=str)["p_large"].map(float).tolist() == exact.tolist()
 
     screen = Screen()
     monkeypatch.setattr("sys.stdout", screen)
-    monkeypatch.setattr("sys.stderr", screen)
     app(["predict", "model", "t.csv"], standalone_mode=False)
     screen.seek(0)
-    shown = pd.read_csv(screen, nrows=20, float_precision="round_trip")
-    assert shown["p_large"].tolist() == [float(f"{value:.6g}") for value in exact]
+    shown = pd.read_csv(screen, dtype=str)
+    assert shown["p_large"].map(float).tolist() == [float(f"{value:.6g}") for value in exact]

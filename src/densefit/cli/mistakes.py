@@ -49,11 +49,9 @@ def extra_arguments(words: Sequence[str], command: str) -> DensefitError:
 def refuse_repeated(parameters: Sequence[object]) -> None:
     """Typer would silently keep only the last value. `parameters` has an entry for each use."""
     for option, count in Counter(parameters).items():
-        if (
-            count > 1
-            and isinstance(option, TyperOption)
-            and not (option.multiple or option.is_flag)
-        ):
+        if not isinstance(option, TyperOption) or option.multiple or option.is_flag:
+            continue
+        if count > 1:
             is_list = "," in str(option.metavar)
             remedy = "with commas between its values" if is_list else "with one value"
             raise DensefitError(f"{option.opts[0]} is repeated; give it once, {remedy}")

@@ -122,7 +122,7 @@ class _Effects:
         names = [self.task.output_names[index] for index in self.quantities]
         draw = partial(
             plots.dependence,
-            self.schema.spell(column, values),
+            [text or "blank" for text in self.schema.spell(column, values)],
             dict(zip(names, answers)),
             places,
             observed=dict(zip(names, observed)),
