@@ -13,18 +13,26 @@ from functools import cache
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import compiler
+from numba.core import compiler, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
 from numba.core.base import BaseContext
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 from densefit.support.garbage import garbage_collection_paused
+
+# These serve parts of Python that kernels do without, such as closures and array expressions.
+_NEEDLESS_PASSES = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.RewriteSemanticConstants,
+    typed_passes.InlineOverloads,
+    typed_passes.NopythonRewrites,
+)
 
 
 def link_into_callers(function: Callable[..., object], options: Mapping[str, object]) -> None:
@@ -65,7 +73,8 @@ def link_into_callers(function: Callable[..., object], options: Mapping[str, obj
 class _KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_UnsignedIndices, NopythonRewrites)
+        passes.add_pass_after(_UnsignedIndices, typed_passes.PreLowerStripPhis)
+        passes.passes = [entry for entry in passes.passes if entry[0] not in _NEEDLESS_PASSES]
         passes.finalize()
         return [passes]
 

@@ -8,7 +8,6 @@ zeros up to the end of its last register. Both products below read such stored r
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
 from numba import types
 
 from densefit.engines.fused.compiler import compiled_apart, inlined, specialised
@@ -25,7 +24,7 @@ from densefit.engines.fused.microkernel import (
 )
 from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.scheduling import chunk_range, divide_up
-from densefit.engines.fused.vectors import address_of, contiguous, part, prefetch, prefetch_range
+from densefit.engines.fused.vectors import address_of, as_integers, contiguous, part, prefetch, prefetch_range
 from densefit.engines.fused.workspace import Indices, Matrix, Row
 
 _STORE = types.void(ROWS, types.intp, ROWS)
@@ -95,7 +94,7 @@ def _combine_rows(pairs: bool) -> Callable[..., None]:
         """
         depth = divide_up(len(rows), per_word)
         # The room holds where each chosen row lies, and then any rounded copy of `left`.
-        offsets = room.view(np.int64)
+        offsets = as_integers(room)
         for k in range(depth * per_word):
             # An odd row is paired with itself, and then has a weight of 0.
             offsets[k] = rows[min(k, len(rows) - 1)] * stored.strides[0]

@@ -133,6 +133,27 @@ def contiguous(_typing: object, array: types.Type, shape: types.Type) -> Intrins
     return matrix(array, types.UniTuple(types.intp, 2)), generate
 
 
+@intrinsic
+def as_integers(_typing: object, row: types.Type) -> IntrinsicDefinition:
+    """View the memory from a row's start as int64. Numba's own `view` is slow to compile."""
+    integers = types.int64[::1]
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+    ) -> ir.Value:
+        source = context.make_array(row)(context, builder, values[0])
+        size = source.itemsize.type(8)
+        length = builder.udiv(builder.mul(source.nitems, source.itemsize), size)
+        data = builder.bitcast(source.data, size.type.as_pointer())
+        result = context.make_array(integers)(context, builder)
+        context.populate_array(
+            result, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
+        )
+        return result._getvalue()
+
+    return integers(row), generate
+
+
 @view
 def flat(matrix: np.ndarray) -> np.ndarray:
     """A contiguous matrix as one row."""
