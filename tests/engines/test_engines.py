@@ -165,6 +165,19 @@ def test_muon_s_step_on_a_chain_of_tiles_matches_the_reference(precision, tolera
         assert np.linalg.norm(error) < tolerance * np.linalg.norm(step)
 
 
+@pytest.mark.parametrize("units", [1, 17, 48, 70, 128])
+def test_muon_s_step_on_a_whole_layer_matches_the_reference(make_engine, units):
+    sizes, rates = (9, 60, units, 3), np.array([0.01, 0.02])
+    network = Network.create(sizes, activation="tanh")
+    batches = random_batches(np.random.default_rng(0), 2 * 90, sizes)
+    optimiser = Muon(0.8, 0.9, 1e-3, 0.1, most_units=128)
+    with open_thread_pool(2) as pool:
+        engine = make_engine(network, pool, optimiser=optimiser, batch_size=90)
+        engine.train(Batches(*map(engine.put, batches)), rates, 0, 0)
+        Engine(network.state, engine.rule, pool).train(batches, rates, 0, 0)
+    np.testing.assert_allclose(to_numpy(engine.network.parameters), network.parameters, atol=1e-4)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_validation_rows_are_multiplied_in_float32(precision):
     random = np.random.default_rng(0)

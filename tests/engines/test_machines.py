@@ -215,11 +215,12 @@ def test_a_lost_index_and_then_a_full_disk_never_load_other_code(monkeypatch, ha
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {processor.LANES}))
 def test_every_other_width_matches_the_reference(lanes):
     files = (str(ROOT / f"tests/engines/test_{name}.py") for name in ("engines", "products"))
-    tests = [*files, "-k", "(steps_match and fused) or any_shape or kernels_fill or chain_of_tiles"]
+    steps = "(steps_match or whole_layer) and fused or chain_of_tiles"
+    tests = [*files, "-k", f"{steps} or any_shape or kernels_fill"]
     report = python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, DENSEFIT_TEST_LANES=str(lanes)
     )
-    assert "240 passed" in report
+    assert "245 passed" in report
 
 
 @pytest.mark.parametrize("setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": "0"}])

@@ -2,7 +2,8 @@
 
 Each Newton-Schulz iteration multiplies the tile by a polynomial of its Gram matrix. So all of them
 are worked out on that small matrix, in float32, and the tile is multiplied once. The two products
-that involve the tile itself have the precision of the run.
+that involve the tile itself have the precision of the run. The small matrices are symmetric and
+commute, so their products are symmetric too, and only half of each is computed.
 """
 
 import math
@@ -10,7 +11,7 @@ import math
 from numba import types
 
 from densefit.engines.fused.arithmetic import total
-from densefit.engines.fused.compiler import compiled_apart, inlined, kernel
+from densefit.engines.fused.compiler import compiled_apart, inlined, kernel, view
 from densefit.engines.fused.family import ROW, ROWS, caller
 from densefit.engines.fused.float32 import ONE, f32
 from densefit.engines.fused.operations import BlockContext
@@ -33,6 +34,7 @@ from densefit.engines.fused.workspace import (
     RunData,
     Workspace,
     apply_gradient,
+    transpose,
 )
 from densefit.net.blocks import Dense
 from densefit.net.muon import (
@@ -47,6 +49,7 @@ SIGNATURE = types.float32(WORKSPACE, types.intp, types.intp, ROWS, ROW)
 call_muon = caller(SIGNATURE.return_type, SIGNATURE.args)
 _A, _B, _C = map(f32, NEWTON_SCHULZ_COEFFICIENTS)
 _SQUARES = 4  # The small matrices that are needed at once.
+_BAND = 16  # They are padded to a multiple of this, which is whole registers of any width.
 
 
 def muon_address(block: Dense, context: BlockContext) -> int:
@@ -59,7 +62,7 @@ def muon_address(block: Dense, context: BlockContext) -> int:
 
 def muon_scratch(units: int, fan_in: int) -> int:
     """Room for a tile, for the small matrices, and for `combine_rows` to work in."""
-    side = units + CACHE_LINE
+    side = units + _BAND + CACHE_LINE
     return units * (fan_in + CACHE_LINE) + (_SQUARES + 1) * side * side
 
 
@@ -94,27 +97,26 @@ def _muon_step(space: Workspace, chunk: int, first: int, gradient: Matrix, row: 
     # The scratch space holds the tile, then the small matrices, and then `room`.
     scratch = space.scratch[chunk]
     tile = contiguous(scratch, (units, divide_up(fan_in, CACHE_LINE) * CACHE_LINE))
-    side = divide_up(units, CACHE_LINE) * CACHE_LINE
-    squares = contiguous(tile[units], (_SQUARES * units, side))
+    side = divide_up(units, _BAND) * _BAND
+    # An odd number of cache lines keeps one column's numbers from competing for the same places.
+    squares = contiguous(tile[units], (_SQUARES * side, side | CACHE_LINE))
     if side > units:  # Old numbers in the padding could be denormal, which is very slow.
         clear(flat(squares))
-    gram = part(squares, 0, units)
-    product = part(squares, units, units)
+    small = _square(squares, 0, units)
     room = part(squares[len(squares)], 0, (units + 4) * side)
 
     norm = _decay_and_find_momentum(weights, means, gradient, coefficients, tile)
     call_store_rows(space.store_rows, (tile, fan_in, tile))
-    call_dot_rows(space.dot_rows, (tile, tile, every_unit, fan_in, gram, (scratch, scratch)))
-    # The trace is the tile's squared norm. The iterations need a tile with a norm of 1.
+    call_dot_rows(space.dot_rows, (tile, tile, every_unit, fan_in, small, (scratch, scratch)))
+    # The Gram matrix's trace is the tile's squared norm. The iterations need a norm of 1.
     squared_length = f32(TINY_SQUARE)
     for unit in range(units):
-        squared_length += gram[unit, unit]
-    _scale(gram, ONE / squared_length)
-    _newton_schulz(gram, product, part(squares, 2 * units, units), part(squares, 3 * units, units))
+        squared_length += small[unit, unit]
+    _scale(small, ONE / squared_length, small)
 
     rate = coefficients.rate * MUON_STEP_SIZE * math.sqrt(max(units, fan_in))
-    _scale(product, f32(-rate / math.sqrt(squared_length)))
-    factors = product, tile, every_unit, fan_in
+    _newton_schulz(space, squares, units, f32(-rate / math.sqrt(squared_length)))
+    factors = small, tile, every_unit, fan_in
     call_combine_rows(space.combine_rows, (*factors, weights, True, room, part(scratch, 0, 0)))
     return norm
 
@@ -141,37 +143,55 @@ def _decay_and_find_momentum(
 
 
 @kernel
-def _newton_schulz(gram: Matrix, product: Matrix, factor: Matrix, spare: Matrix) -> None:
-    """Find the product of all the iterations' polynomials. The other matrices are overwritten."""
-    _polynomial(gram, product)
+def _newton_schulz(space: Workspace, squares: Matrix, units: int, scale: f32) -> None:
+    """Replace the Gram matrix by `scale` times the product of all the iterations' polynomials."""
+    gram = _square(squares, 0, units)
+    product = _square(squares, 1, units)
+    factor = _square(squares, 2, units)
+    spare = _square(squares, 3, units)
+    _polynomial(space, gram, product)
     latest = product
     for _ in range(NEWTON_SCHULZ_STEPS - 1):
-        _multiply(latest, gram, spare)
-        _multiply(spare, latest, gram)
-        _polynomial(gram, factor)
+        _multiply_symmetric(space, latest, gram, spare)
+        _multiply_symmetric(space, spare, latest, gram)
+        _polynomial(space, gram, factor)
         latest = factor
-        _multiply(factor, product, spare)
-        for span in spans(0, product.size):
-            flat(product)[span] = flat(spare)[span]
+        _multiply_symmetric(space, factor, product, spare)
+        product, spare = spare, product
+    _scale(product, scale, gram)
 
 
 @kernel
-def _polynomial(gram: Matrix, out: Matrix) -> None:
+def _polynomial(space: Workspace, gram: Matrix, out: Matrix) -> None:
     """out = a + b * gram + c * gram @ gram"""
-    _multiply(gram, gram, out)
-    for span in spans(0, out.size):
-        flat(out)[span] = _B * flat(gram)[span] + _C * flat(out)[span]
+    _multiply_symmetric(space, gram, gram, out)
+    for unit in range(len(out)):
+        for span in spans(0, len(out)):
+            out[unit][span] = _B * gram[unit][span] + _C * out[unit][span]
     for unit in range(len(out)):
         out[unit, unit] += _A
 
 
 @kernel
-def _multiply(left: Matrix, right: Matrix, out: Matrix) -> None:
-    """out = left @ right, for square matrices whose rows are padded."""
-    multiply_padded(left[:, : len(left)], right, out)
+def _multiply_symmetric(space: Workspace, left: Matrix, right: Matrix, out: Matrix) -> None:
+    """out = left @ right. Each band of rows is computed from the diagonal on, and mirrored."""
+    units = len(out)
+    for top in range(0, units, _BAND):
+        rows = min(_BAND, units - top)
+        band = part(out, top, rows)
+        multiply_padded(part(left, top, rows)[:, :units], right[:, top:], band[:, top:units])
+        below = top + _BAND
+        if below < units:
+            transpose(space, band[:, below:units], part(space.indices, 0, rows), out[below:, top:])
 
 
-@inlined
-def _scale(matrix: Matrix, factor: f32) -> None:
-    for span in spans(0, matrix.size):
-        flat(matrix)[span] *= factor
+@kernel
+def _scale(matrix: Matrix, factor: f32, out: Matrix) -> None:
+    for unit in range(len(out)):
+        for span in spans(0, len(out)):
+            out[unit][span] = factor * matrix[unit][span]
+
+
+@view
+def _square(squares: Matrix, number: int, units: int) -> Matrix:
+    return part(squares, number * (len(squares) // _SQUARES), units)

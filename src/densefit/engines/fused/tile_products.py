@@ -24,7 +24,14 @@ from densefit.engines.fused.microkernel import (
 )
 from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.scheduling import chunk_range, divide_up
-from densefit.engines.fused.vectors import address_of, as_integers, contiguous, part, prefetch, prefetch_range
+from densefit.engines.fused.vectors import (
+    address_of,
+    as_integers,
+    contiguous,
+    part,
+    prefetch,
+    prefetch_range,
+)
 from densefit.engines.fused.workspace import Indices, Matrix, Row
 
 _STORE = types.void(ROWS, types.intp, ROWS)
