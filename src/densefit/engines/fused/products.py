@@ -72,8 +72,9 @@ def multiply(
         adds = int(accumulates or start > 0)
         for first in range(0, len(left), _MOST_ROWS):
             last = min(first + _MOST_ROWS, len(left))
-            for column in range(0, out.shape[1], PANEL):
-                width = min(PANEL, out.shape[1] - column)
+            column = 0
+            while column < out.shape[1]:
+                width = _panel_width(out.shape[1] - column)
                 panel = address_of(right, 0) + 4 * column, right.strides[0]
                 panel_rows = address_of(right_rows, start)
                 if transposes:
@@ -83,11 +84,12 @@ def multiply(
                     panel_rows = address_of(_PACKED_ROWS, 0)
                 for n in range(first, last, BLOCK_ROWS):
                     # The next panel arrives while the last block is multiplied by this one.
-                    ahead = 4 * PANEL if n + BLOCK_ROWS >= last else 0
+                    ahead = 4 * width if n + BLOCK_ROWS >= last else 0
                     factor = address_of(left, n) + start * left.strides[1], *left.strides
                     target = address_of(out, n) + 4 * column, out.strides[0], adds
                     block = (last - n, width, depth, *factor, *panel, *target)
                     multiply_block(False, (*block, panel_rows, ahead))
+                column += width
 
 
 def multiply_in_bfloat16(
@@ -123,6 +125,14 @@ def multiply_in_bfloat16(
                     copy = scratch + _COPY_START + n * strides[0], *strides
                     target = address_of(out, first + n) + 4 * column, out.strides[0], adds
                     multiply_block(True, (*sizes, *copy, packed, _PANEL_STRIDE, *target))
+
+
+@inlined
+def _panel_width(columns_left: int) -> int:
+    """Four registers are cut into two and two, since a block of one has too few sums under way."""
+    if PANEL < columns_left <= PANEL + LANES:
+        return 2 * LANES
+    return min(PANEL, columns_left)
 
 
 @inlined
@@ -185,13 +195,16 @@ def multiply_padded(left: Matrix, right: Matrix, out: Matrix) -> None:
 
     The rows of `right` must be contiguous, and be padded to a whole number of registers.
     """
-    for column in range(0, out.shape[1], PANEL):
-        sizes = min(PANEL, out.shape[1] - column), left.shape[1]
+    column = 0
+    while column < out.shape[1]:
+        width = _panel_width(out.shape[1] - column)
+        sizes = width, left.shape[1]
         panel = address_of(right, 0) + 4 * column, right.strides[0]
         for n in range(0, len(left), BLOCK_ROWS):
             factor = address_of(left, n), *left.strides
             target = address_of(out, n) + 4 * column, out.strides[0], 0
             multiply_block(False, (len(left) - n, *sizes, *factor, *panel, *target))
+        column += width
 
 
 def transpose_address() -> int:
