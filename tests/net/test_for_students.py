@@ -21,6 +21,7 @@ from densefit.net import (
     Parameter,
     Poisson,
     Quantile,
+    Relu,
     SquaredError,
     Tanh,
     check_gradients,
@@ -111,3 +112,32 @@ def test_tensors_are_checked_too(torch):
     assert float(value) == pytest.approx(np.log(3))
     with pytest.raises(DensefitError, match="but one is 3"):
         CrossEntropy()(outputs, torch.tensor(CLASSES + 1))
+
+
+def test_right_gradients_pass_the_check_in_a_new_network_whose_relus_lie_on_their_corner():
+    network = Network.create([2, 4, 4, 2])
+    points = np.random.default_rng(0).normal(size=(200, 2))
+    assert max(check_gradients(network, points, (points[:, 0] > 0).astype(int))) < 1e-6
+
+
+def test_a_layer_cannot_be_swapped_behind_the_back_of_the_gradient_check():
+    network = Network.create([2, 4, 2])
+    with pytest.raises(TypeError):
+        network.layers[2] = network.layers[0]
+
+
+def test_one_dropout_rate_holds_for_every_hidden_layer():
+    assert str(Network.create([2, 4, 4, 2], dropout=0.2)).count("dropout 0.2") == 2
+
+
+@pytest.mark.parametrize(
+    ("mistake", "hint"),
+    [
+        (lambda: Network.create([2, 4, 2], activation="leaky_relu"), "choose from .*tanh"),
+        (lambda: Network.create([2, 4, 2], activation=Relu), r"such as Relu\(\)"),
+        (lambda: Dense(4, "relu"), r"such as Relu\(\)"),
+    ],
+)
+def test_natural_mistakes_get_a_hint(mistake, hint):
+    with pytest.raises(DensefitError, match=hint):
+        mistake()

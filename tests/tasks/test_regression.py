@@ -76,6 +76,8 @@ def test_the_commands_train_evaluate_and_predict_a_number(training):
     half = predicted(densefit.load("run"), "houses.csv", "--coverage", 0.5)
     assert (half["upper"] < answers["upper"]).all()
     assert "between 0 and 1" in refusal("predict", "run", "houses.csv", "--coverage", 90)
+    with pytest.raises(densefit.DensefitError, match="a single number"):
+        densefit.load("run").predict_interval("houses.csv", coverage=[0.8, 0.95])
     for out in ("a.csv", "a.csv", "a.jsonl", "a.jsonl"):
         assert command("predict", "run", "houses.csv", "--out", out).exit_code == 0
 

@@ -31,7 +31,7 @@ class DenseOptions(TypedDict, total=False):
 
     activation: str | ActivationFunction | Sequence[str | ActivationFunction]
     batch_norm: bool
-    dropout: Sequence[float]
+    dropout: float | Sequence[float]
     sources: Sequence[np.ndarray]
     embeddings: int
 
@@ -71,21 +71,23 @@ class Architecture:
         sizes: Sequence[int],
         activation: str | ActivationFunction | Sequence[str | ActivationFunction] = "relu",
         batch_norm: bool = False,
-        dropout: Sequence[float] = (),
+        dropout: float | Sequence[float] = 0.0,
         sources: Sequence[np.ndarray] = (),
         embeddings: int = 0,
     ) -> Self:
         """Dense blocks of these sizes, which start with the inputs and end with the outputs.
 
-        `activation` is one for all hidden layers, or one for each. `sources` makes the first few
-        layers tiled, and `embeddings` gives the first layer that many sparse inputs.
+        `activation` and `dropout` are one for all hidden layers, or one for each. `sources` makes
+        the first few layers tiled, and `embeddings` gives the first layer that many sparse inputs.
         """
         hidden = sizes[1:-1]
-        if dropout and len(dropout) != len(sizes) - 2:
+        if isinstance(dropout, int | float):
+            dropout = [dropout] * len(hidden)
+        if dropout and len(dropout) != len(hidden):
             raise DensefitError("dropout needs one rate for each hidden layer")
-        if isinstance(activation, str | ActivationFunction):
+        if isinstance(activation, str) or not isinstance(activation, Sequence):
             activation = [activation] * len(hidden)
-        functions = [ACTIVATIONS[name] if isinstance(name, str) else name for name in activation]
+        functions = [_activation_function(given) for given in activation]
         blocks = [
             Dense(units, function, batch_norm, rate or 0.0, tiles)
             for units, function, rate, tiles in zip_longest(hidden, functions, dropout, sources)
@@ -122,6 +124,17 @@ class Architecture:
     def unit_count(self) -> int:
         """The number of outputs of all blocks together."""
         return sum(self.sizes[1:])
+
+
+def _activation_function(given: str | ActivationFunction) -> ActivationFunction:
+    if not isinstance(given, str):
+        return given
+    if given not in ACTIVATIONS:
+        raise DensefitError(
+            f"there is no activation {given!r}; choose from {', '.join(ACTIVATIONS)}, "
+            "or subclass ActivationFunction"
+        )
+    return ACTIVATIONS[given]
 
 
 def _details(block: Block) -> list[str]:

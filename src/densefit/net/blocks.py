@@ -16,6 +16,7 @@ from densefit.net.embeddings import Embeddings
 from densefit.net.layers import Backward, Layer, Mode, Parameter
 from densefit.net.tiles import TiledLinear, full_matrix
 from densefit.support.arrays import Array
+from densefit.support.errors import DensefitError
 
 
 class Shape(NamedTuple):
@@ -89,6 +90,12 @@ class Dense(Block):
     dropout: float = 0.0
     sources: np.ndarray | None = None  # For each tile, the inputs that it reads; see `tiles.py`.
     embeddings: int = 0  # The number of sparse inputs; see `embeddings.py`.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.activation, ActivationFunction | None):
+            raise DensefitError(
+                f"a block's activation is an object such as Relu(), and not {self.activation!r}"
+            )
 
     @property
     def tile_count(self) -> int:

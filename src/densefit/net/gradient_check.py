@@ -1,8 +1,8 @@
 """The gradient check, which compares backpropagation with central differences.
 
-Nudge one number theta up and down by a small h, and see how the loss L moves:
+Nudge one number theta up and down by a small epsilon, and see how the loss L moves:
 
-    dtheta = (L(theta + h) - L(theta - h)) / (2 h),  very nearly
+    dtheta = (L(theta + epsilon) - L(theta - epsilon)) / (2 epsilon),  very nearly
 """
 
 from collections.abc import Callable
@@ -34,8 +34,7 @@ def check_gradients(
 ) -> GradientErrors:
     """Compare backpropagation's gradients with finite differences, in float64 with dropout on.
 
-    The network is left as it was. ReLU has no derivative at exactly zero, which is the sum of a
-    unit with no bias and no non-zero input, so check it at a point with non-zero biases.
+    The network is left as it was.
 
     Args:
         network: The network to check.
@@ -51,6 +50,9 @@ def check_gradients(
         The relative errors of the parameters' gradient and of the inputs'.
     """
     network = network.astype(np.float64)
+    # Biases start at zero, which can put a ReLU right on its corner, where it has no derivative.
+    is_zero = network.parameters == 0
+    network.parameters[is_zero] = np.random.default_rng(seed).normal(0, 0.1, is_zero.sum())
     inputs = np.array(inputs, np.float64, order="C")
     objective = network.objective(inputs, labels, loss, weights=weights, l2=l2, seed=seed)
     parameters = network.parameters.copy()
@@ -73,12 +75,12 @@ def check_gradients(
 
 
 def _central_difference(
-    cost: Callable[[], float], values: np.ndarray, index: int, step: float = 1e-6
+    cost: Callable[[], float], values: np.ndarray, index: int, epsilon: float = 1e-6
 ) -> float:
     centre = values[index]
-    values[index] = centre + step
+    values[index] = centre + epsilon
     above = cost()
-    values[index] = centre - step
+    values[index] = centre - epsilon
     below = cost()
     values[index] = centre
-    return (above - below) / (2 * step)
+    return (above - below) / (2 * epsilon)

@@ -43,7 +43,10 @@ class Mode(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """Numbers that are learnt, and an array of the same shape for their gradient."""
+    """Numbers that are learnt, and an array of the same shape for their gradient.
+
+    Change them in place, as in `weights.value[...] -= rate * weights.gradient`.
+    """
 
     value: Array
     gradient: Array

@@ -3,7 +3,8 @@
 A loss returns its value L and its gradient dy, which is where backpropagation starts. The equations
 are for one row. A batch's loss is the mean over its n rows, which divides each row's dy by n.
 
-Read as far as `SquaredError`. The losses after it are for special kinds of target.
+Start with `CrossEntropy` and `SquaredError`. `Loss` does the averaging for them, and the other
+losses are for special kinds of target.
 """
 
 from collections.abc import Callable

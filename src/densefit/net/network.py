@@ -20,10 +20,11 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class Network(FlatParameters):
-    """A list of `layers`, each of which reads the outputs of the one before.
+    """A sequence of `layers`, each of which reads the outputs of the one before.
 
     All their parameters lie in one flat vector, `parameters`, and all their gradients in another,
-    `gradient`. The layers hold views into those, so change them only in place.
+    `gradient`. The layers hold views into those, so change them only in place. `FlatParameters`
+    does that bookkeeping, and you need not read it to follow this class.
     """
 
     @classmethod
@@ -44,8 +45,8 @@ class Network(FlatParameters):
             initialiser: "he", "quiet", "glorot", "zero", or a function of `(layer, random)`.
             seed: Seeds the starting weights.
             dtype: The type of the parameters.
-            **options: `activation`, `batch_norm`, `dropout` (a rate for each hidden layer), and the
-                other arguments of `Architecture.dense`.
+            **options: `activation`, `batch_norm`, `dropout`, and the other arguments of
+                `Architecture.dense`.
         """
         if isinstance(sizes, Architecture):
             architecture = sizes

@@ -22,7 +22,7 @@ class SGD:
         v     = momentum * v + dtheta
         theta = theta - rate * v
 
-    Without momentum, the velocity v is just the gradient.
+    Without momentum, the velocity v is just the gradient. The rate is given to each `update`.
     """
 
     momentum: float = 0.0

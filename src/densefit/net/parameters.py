@@ -53,12 +53,12 @@ class FlatParameters:
         return [owned.weights for owned in self.owned]
 
     @cached_property
-    def layers(self) -> list[Layer]:
-        """The layers of all the blocks, in order."""
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers of all the blocks, in order. To put in one of your own, write a `Block`."""
         layers = []
         for block, owned in zip(self.architecture.blocks, self.owned):
             layers.extend(block.layers(owned))
-        return layers
+        return tuple(layers)
 
     def weight_matrix(self, index: int) -> np.ndarray:
         """A layer's weights as a full (units, inputs) matrix, with any skipped zeros put back."""

@@ -11,6 +11,7 @@ In this module, `predictions` are standardised, and `errors` are labels minus pr
 """
 
 import math
+from numbers import Real
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
@@ -169,6 +170,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 
     def conformal_factor(self, coverage: float) -> np.ndarray:
         """The first stored score that gives this coverage. The k-th of n gives k / (n + 1)."""
+        if not isinstance(coverage, Real):
+            raise DensefitError(f"coverage must be a single number, such as 0.9, not {coverage!r}")
         if not 0 < coverage < 1:
             raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
         count = len(self.conformity_scores)

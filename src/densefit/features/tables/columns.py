@@ -152,10 +152,10 @@ class _OrderedColumn(Column, frozen=True, kw_only=True):
         unreadable = f"that cannot be read as a {self.kind}, such as {{}}, taken as missing"
         findings = phrases(surprises, unreadable=unreadable)
         is_all_missing = surprises["missing"] == surprises["all"]
-        if is_all_missing and surprises["all"] >= 3 * _MANY:
-            findings += phrases(surprises, missing="with no value, where training had some")
-        elif not self.has_gaps:
+        if not self.has_gaps:
             findings += phrases(surprises, missing="with no value, where training had no gaps")
+        elif is_all_missing and surprises["all"] >= 3 * _MANY:
+            findings += phrases(surprises, missing="with no value, where training had values")
         return findings
 
     def _note_failures(self, cells: Cells, values: np.ndarray, evidence: Tally) -> None:
