@@ -13,6 +13,7 @@ from densefit.features.augmentation import Augmentation, resample
 from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Muon, Network
+from densefit.net.blocks import Dense
 from densefit.net.embeddings import Mixed
 from densefit.net.losses import (
     AbsoluteError,
@@ -253,6 +254,32 @@ def test_threads_divide_tiles_whatever_the_order_of_their_sources(is_sorted, mon
     np.testing.assert_allclose(engine.network.gradient, reference.network.gradient, atol=1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_tiles_may_have_embeddings_follow_a_dense_block_and_come_last(make_engine, threads):
+    random, tanh = np.random.default_rng(0), ACTIVATIONS["tanh"]
+
+    def tiled(inputs, units, activation, **settings):
+        sources = np.array([random.permutation(inputs)[:7] for _ in range(3)])
+        return Dense(units, activation, sources=sources, **settings)
+
+    blocks = [
+        tiled(30, 18, tanh, embeddings=50),
+        tiled(18, 12, tanh, batch_norm=True),
+        Dense(70, tanh),
+        tiled(70, 15, tanh),
+        tiled(15, 6, None),
+    ]
+    network, rates = Network.create(Architecture(30, blocks)), np.array([0.01, 0.02])
+    dense, labels, weights = random_batches(random, 2 * 19, (30, 6))
+    looked_up = sparse.random_array((38, 50), density=0.1, format="csr", dtype=np.float32, rng=0)
+    with open_thread_pool(threads) as pool:
+        engine = make_engine(network, pool, optimiser=OPTIMISERS[1], batch_size=19)
+        for each in (engine, Engine(network.state, engine.rule, pool)):
+            inputs = Mixed(each.put(dense), looked_up)
+            each.train(Batches(inputs, each.put(labels), each.put(weights)), rates, 0, 0)
+    np.testing.assert_allclose(to_numpy(engine.network.parameters), network.parameters, atol=1e-5)
+
+
 def test_the_kernels_refuse_an_optimiser_that_they_do_not_know():
     class Lion(SGD):
         pass
@@ -290,6 +317,22 @@ def test_the_kernels_dropout_matches_the_reference_given_its_masks():
 
     network.backpropagate(batches.inputs, batches.targets, weights=batches.weights, random=Replay())
     np.testing.assert_allclose(gradient, network.gradient, atol=1e-5)
+
+
+def test_a_chain_of_tiles_drops_the_same_units_on_the_way_back():
+    """A seed fixes the masks, so the gradient must predict how the loss changes."""
+    random, sizes = np.random.default_rng(0), (81, 72, 36, 3)
+    sources = wire_tiles(grid_positions(9, 9), sizes[1:3], (3, 2), (11, 20))
+    network = Network.create(sizes, activation="tanh", dropout=(0.5, 0.3), sources=sources)
+    batches, rule = random_batches(random, 40, sizes), StepRule(CrossEntropy(), SGD(), 0, 40)
+    with open_thread_pool(2) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
+        before = engine.train(batches, np.array([0.002]), 0, 5)[0, 0]
+        expected_fall = 0.002 * np.sum(engine.network.gradient**2)
+        after = engine.train(batches, np.zeros(1), 0, 5)[0, 0]
+        with_other_masks = engine.train(batches, np.zeros(1), 0, 6)[0, 0]
+    assert before - after == pytest.approx(expected_fall, rel=0.01)
+    assert with_other_masks != after
 
 
 def test_dropout_follows_the_seed(make_engine):
