@@ -97,6 +97,11 @@ def test_overlapping_thread_pools_leave_blas_as_it_was():
     assert [each["num_threads"] for each in threadpool_info()] == before
 
 
+def wide_rows():
+    """Two threads divide a small first layer on so many inputs by its inputs, in other kernels."""
+    return np.random.default_rng(0).random((400, 600), np.float32), np.arange(400) % 2
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -108,6 +113,7 @@ def read_only(array):
         ((churners(),), {"time": 1, "folds": 2, "diversify": "hidden,activation"}),
         (stripes(), {"time": 0.2, "rotation": 5}),
         (stripes(), {"time": 0.2, "recipe": "plain"}),
+        (wide_rows(), {"time": 0.2, "recipe": "plain", "hidden": (50,), "threads": 2}),
         ((read_only(blobs()[0]), blobs()[1]), {"time": 0.2, "features": "standard", "folds": 1}),
     ],
 )

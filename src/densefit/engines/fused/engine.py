@@ -16,6 +16,7 @@ from densefit.engines.fused.gathering import (
     gather_features,
     gather_rows,
 )
+from densefit.engines.fused.narrow import compile_narrow
 from densefit.engines.fused.operations import operation_address
 from densefit.engines.fused.predictors import kernel_predictor
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
@@ -122,6 +123,7 @@ class FusedEngine(Engine):
         inputs = self.deferred_inputs(features, rows, np.zeros(1, np.int64), moves)
         if self.step.layers[0]["binned_columns"]:
             compile_bins()
+        compile_narrow(self.network.architecture.blocks[0], self.step.layers[0].dtype)
         if inputs is not None:
             self.train(_one_row(inputs), _NO_STEPS, 0, 0)
             return

@@ -8,7 +8,7 @@ weights and gradients then stay in one core's cache, and only the sums move betw
 import numpy as np
 
 from densefit.engines.fused.compiler import view
-from densefit.engines.fused.operations import BlockContext, Operations
+from densefit.engines.fused.operations import BlockContext, Operations, operation_address
 from densefit.engines.fused.outputs import activate_units, output_settings, units_backward
 from densefit.engines.fused.products import call_multiply
 from densefit.engines.fused.scheduling import chunk_range, register_range
@@ -22,16 +22,27 @@ from densefit.engines.fused.workspace import (
     padded_length,
     update_parameters,
 )
-from densefit.net.blocks import Dense
+from densefit.net.blocks import Block, Dense
 
 _LEAST_INPUTS = 256
 _LEAST_INPUTS_PER_UNIT = 6
 
 
 def is_narrow(block: Dense, context: BlockContext) -> bool:
-    is_plain = context.is_first and block.sources is None and not block.embeddings
     least = max(_LEAST_INPUTS, _LEAST_INPUTS_PER_UNIT * block.units)
+    is_plain = context.is_first and _is_plain(block)
     return context.threads > 1 and is_plain and context.shape.weights[1] >= least
+
+
+def _is_plain(block: Block) -> bool:
+    return type(block) is Dense and block.sources is None and not block.embeddings
+
+
+def compile_narrow(first_block: Block, layer: np.dtype) -> None:
+    """Compile these operations if a block of this kind would use them, given more inputs."""
+    if _is_plain(first_block):
+        for operation in (narrow_products, narrow_forward, narrow_update, units_backward):
+            operation_address(operation, layer)
 
 
 def emit_narrow(block: Dense, context: BlockContext) -> Operations:
