@@ -226,7 +226,7 @@ def test_every_other_width_matches_the_reference(lanes):
     report = python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, DENSEFIT_TEST_LANES=str(lanes)
     )
-    assert "245 passed" in report
+    assert "246 passed" in report
 
 
 @pytest.mark.parametrize("setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": "0"}])
