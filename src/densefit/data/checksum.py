@@ -8,7 +8,7 @@ cell counts by its value, so a file and the data frame that is read from it agre
 import hashlib
 import zlib
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,10 @@ from densefit.data.duplicates import row_hashes
 from densefit.data.images.pictures import Pictures
 from densefit.data.raw_dataset import Inputs, RawRows
 from densefit.data.table import Table
+from densefit.support.arrays import is_sparse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 HASH_DIGITS = 16
 
@@ -48,13 +52,22 @@ def _input_hashes(inputs: Inputs) -> np.ndarray:
     if isinstance(inputs, Pictures):
         return row_hashes(inputs.images)
     if not isinstance(inputs, Table):
-        return row_hashes(inputs)
+        return _sparse_hashes(inputs) if is_sparse(inputs) else row_hashes(inputs)
     hashes = np.zeros(inputs.shape[0], np.uint64)
     for name, cells in inputs.columns.items():
         digest = hashlib.sha256(name.encode(errors="backslashreplace")).digest()
         # An odd factor loses none of a key's bits.
         hashes += _cell_keys(cells) * (np.frombuffer(digest, "<u8")[0] | np.uint64(1))
     return hashes
+
+
+def _sparse_hashes(matrix: "csr_array") -> np.ndarray:
+    """Only the filled cells are read, since such a matrix may have billions of empty columns."""
+    keys = _mixed(_mixed(matrix.indices.astype(np.uint64)) + _number_keys(matrix.data))
+    keys[matrix.data == 0] = 0
+    running_totals = np.zeros(len(keys) + 1, np.uint64)
+    np.cumsum(keys, out=running_totals[1:])
+    return np.diff(running_totals[matrix.indptr])
 
 
 def _label_hashes(labels: np.ndarray) -> np.ndarray:
