@@ -132,7 +132,7 @@ def test_a_missing_extra_is_installed_by_the_names_of_its_packages(extra):
 
 def test_the_advice_on_warm_start_works_when_followed():
     (inputs, labels), new = blobs(), blobs(seed=1)
-    advice = r"model\.update\(X, y\) for a model, or partial_fit\(X, y\) for an estimator"
+    advice = r"model\.update\(X, y\), or an estimator's partial_fit\(X, y\)"
     with pytest.raises(densefit.DensefitError, match=advice):
         quick(inputs, labels, warm_start=True)
     with pytest.raises(densefit.DensefitError, match=advice):

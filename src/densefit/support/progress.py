@@ -24,7 +24,8 @@ def printable(text: object) -> str:
 
 def is_watched() -> bool:
     """Whether output goes to a terminal or a notebook, rather than to a file or a pipe."""
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    return is_notebook or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextmanager

@@ -267,7 +267,7 @@ class Evaluation:
                 summary["interval"] = [finite(end) for end in self.interval]
         summary["headline"] = self.headline.name
         summary["intervals"] = {
-            name: [score.low, score.high] if math.isfinite(score.high) else None
+            name: [score.low, score.high] if math.isfinite(score.high - score.low) else None
             for name, score in self.scores.items()
         }
         return summary | self._task_entries() | optional
@@ -282,7 +282,7 @@ class Evaluation:
             if isinstance(entry, int | float):
                 flat[name] = float(entry)
         for name, score in self.scores.items():
-            if math.isfinite(score.low):
+            if math.isfinite(score.high - score.low):
                 flat[f"{name}_low"] = score.low
                 flat[f"{name}_high"] = score.high
         return {name: value for name, value in flat.items() if math.isfinite(value)}
