@@ -52,8 +52,8 @@ _DENSE_DESIGNS = tuple(_dense_design(scale) for scale in (2.0 ** np.arange(-4, 6
 
 
 def with_layers_for(work: float, spec: Spec, request: Config, shape: Shape, outputs: int) -> Spec:
-    """Extra work goes somewhat more to further passes than to a larger network."""
-    ideal = max(5.1e6 * (work / 2.9e12) ** 0.42, input_work(shape) / 2)
+    """Extra work goes about equally to further passes and to a larger network."""
+    ideal = max(5.8e6 * (work / 2.9e12) ** 0.48, input_work(shape) / 2)
 
     def distance_from_ideal(candidate: Spec) -> float:
         return abs(math.log(network_work(candidate, shape) / ideal))

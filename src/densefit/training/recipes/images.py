@@ -50,7 +50,7 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
         initialiser="edges",
         first_activation="abs",
         activation="silu",
-        label_smoothing=0.1,
+        label_smoothing=0.03,
     ).overridden_by(request)
 
     if not work:
@@ -64,7 +64,7 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
         # Passes over a few images soon stop helping, so those get a larger network instead.
         useful_work *= (_MANY_IMAGES / np.clip(rows, _FEW_IMAGES, _MANY_IMAGES)) ** 0.5
         if is_drawing:
-            useful_work /= 4  # Drawings are simple, and gain more from passes than from size.
+            useful_work /= 5  # Drawings are simple, and gain more from passes than from size.
         spec = with_layers_for(useful_work, spec, request, shape, dataset.task.width)
         chosen += ["tiles", "fan_in"]
     else:
@@ -115,14 +115,14 @@ def _with_optimiser(spec: Spec, request: Config, steps: float) -> Spec:
         spec = replace(spec, optimiser="muon", momentum=0.75)
     factor = 1.0 if spec.batch_norm and spec.hidden else RATE_WITHOUT_NORMALISATION
     shrinkage = min(0.004, 0.065 / steps**0.5)
-    spec = with_rates(spec, request, factor * 0.014, factor * shrinkage)
+    spec = with_rates(spec, request, factor * 0.011, factor * shrinkage)
     return replace(spec, muon_decay=spec.weight_decay)
 
 
 def _with_augmentation(
     spec: Spec, request: Config, dataset: Dataset, epochs: float, is_drawing: bool
 ) -> Spec:
-    """Augmentation slows learning, so it grows with the epochs, to full strength at about 100.
+    """Augmentation slows learning, so it grows with the epochs, to full strength at about 50.
 
     A small shift pays at once, since it lets prediction average shifted views.
     """
@@ -133,7 +133,7 @@ def _with_augmentation(
     if request.mirror is None:
         spec = replace(spec, mirror=probe.survives_mirrors())
     if request.shift is None and probe.survives_shifts():
-        reach = round(side * min(0.08 * strength, 1 / 8))
+        reach = int(side * min(0.03 + 0.08 * strength, 1 / 8))
         if is_drawing:  # Its figure is centred already.
             reach = 0
         spec = replace(spec, shift=max(reach, shift_step(shape)))
