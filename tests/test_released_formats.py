@@ -120,21 +120,25 @@ def test_a_checkpoint_and_a_study_of_format_2_carry_on():
 
 
 THIRD = ROOT / "tests/fixtures/format-3"
+FOURTH = ROOT / "tests/fixtures/format-4"
+KINDS = ["classes", "numbers", "portfolio", "labels", "sparse", "images", "encoded"]
 
 
 @pytest.mark.parametrize(
-    "kind", ["classes", "numbers", "portfolio", "labels", "sparse", "images", "encoded"]
+    ("release", "kind"),
+    [(THIRD, kind) for kind in KINDS] + [(FOURTH, kind) for kind in [*KINDS, "macro"]],
+    ids=lambda value: getattr(value, "name", value),
 )
-def test_models_of_format_3_answer_the_same_and_keep_their_summary(kind, request):
+def test_models_of_later_formats_answer_the_same_and_keep_their_summary(release, kind, request):
     encoder = kind == "encoded" and request.getfixturevalue("torch") and SECOND / "encoder"
-    model = densefit.load(THIRD / f"{kind}.safetensors", encoder=encoder or None)
-    expected = json.loads((THIRD / f"{kind}.json").read_text())
+    model = densefit.load(release / f"{kind}.safetensors", encoder=encoder or None)
+    expected = json.loads((release / f"{kind}.json").read_text())
     if kind in ("images", "encoded"):
         inputs = np.load(SECOND / "images.npy")
     elif kind == "sparse":
         inputs = scipy.sparse.eye_array(4, 2000, format="csr")
     else:
-        inputs = pd.read_csv(THIRD / "new-orders.csv")
+        inputs = pd.read_csv(release / "new-orders.csv")
 
     found = model.predict_frame(inputs, explain="effect_1" in expected["answers"])
     answers = pd.DataFrame(expected["answers"])
@@ -145,6 +149,10 @@ def test_models_of_format_3_answer_the_same_and_keep_their_summary(kind, request
     assert model.importances == expected["importances"]
     if kind == "classes":
         assert model.predict(inputs, decide="f1").tolist() == expected["by f1"]
+    if release == FOURTH:
+        assert model.config.metric == expected["metric"]
+        for name, value in expected["provenance"].items():
+            assert getattr(model.provenance, name) == value
 
 
 def test_a_model_of_format_2_that_was_saved_again_as_format_3_still_flags_far_values():
@@ -156,16 +164,20 @@ def test_a_model_of_format_2_that_was_saved_again_as_format_3_still_flags_far_va
     pd.testing.assert_frame_equal(answers, first)
 
 
-def test_a_checkpoint_a_config_and_a_study_of_format_3_carry_on():
+@pytest.mark.parametrize("release", [THIRD, FOURTH], ids=lambda release: release.name)
+def test_a_checkpoint_a_config_and_a_study_of_a_later_format_carry_on(release):
     orders = pd.read_csv(SECOND / "orders.csv")
-    expected = json.loads((THIRD / "run.json").read_text())
-    resumed, said = notices(densefit.train, orders, resume=shutil.copytree(THIRD / "run", "run"))
+    expected = json.loads((release / "run.json").read_text())
+    resumed, said = notices(densefit.train, orders, resume=shutil.copytree(release / "run", "run"))
     assert not any("starts again" in notice for notice in said)
-    for model in (resumed, densefit.train(orders, config=THIRD / "run/config.toml")):
+    repeated, said = notices(densefit.train, orders, config=release / "run/config.toml")
+    assert not any("other data" in notice for notice in said)
+    for model in (resumed, repeated):
         np.testing.assert_allclose(model.predict_proba(orders[:8]), expected, atol=0.01)
 
-    folder, space = shutil.copytree(THIRD / "study", "study"), {"dropout": densefit.Range(0, 0.5)}
+    folder = shutil.copytree(release / "study", "study")
+    space = {"dropout": densefit.Range(0, 0.5)}
     settings = {"target": "late", "epochs": 2, "hidden": (4,), "report": False}
     found = densefit.search(orders, space=space, trials=3, out=folder, **settings)
-    stored = json.loads((THIRD / "study.json").read_text())  # In the order in which they ended.
+    stored = json.loads((release / "study.json").read_text())  # In the order in which they ended.
     assert sorted(trial.loss for trial in found.trials[:-1]) == sorted(stored)
