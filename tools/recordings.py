@@ -284,7 +284,8 @@ def _lines(path: str, value: object) -> Iterator[str]:
         value = value._asdict()
     if isinstance(value, Mapping):
         for key, item in value.items():
-            if "seconds" not in str(key):
+            # Times vary, and the provenance changes with the release and the weights' last digits.
+            if "seconds" not in str(key) and key != "provenance":
                 yield from _lines(f"{path} / {key}" if path else str(key), item)
     elif isinstance(value, list | tuple) and not all(
         isinstance(item, int | float) for item in value
