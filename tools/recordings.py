@@ -88,11 +88,11 @@ def columns_of(table: pd.DataFrame) -> dict[str, np.ndarray]:
 
 
 def page_text(path: str) -> list[str]:
-    """A page's words, without its styles, scripts and plots."""
+    """A page's words, without its styles, scripts, plots, times and the model's id."""
     page = re.sub(r"(?s)<(style|script|svg)\b.*?</\1>", "", Path(path).read_text("utf-8"))
     blocks = re.split(r"</(?:p|li|tr|h\d|figcaption|summary)>", page)
     texts = (" ".join(html.unescape(re.sub("<[^>]*>", " ", block)).split()) for block in blocks)
-    return [text for text in texts if text and not re.search(r"\d (s|seconds?)\b", text)]
+    return [text for text in texts if text and not re.search(r"\d (s|seconds?)\b|the id ", text)]
 
 
 @case
