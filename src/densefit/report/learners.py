@@ -336,7 +336,9 @@ class BoostingLearner(BaselineLearner):
             return 0, self._constant(train)
 
         estimator = self._estimator(train, self.budget.iterations_left(self._iteration_cost))
-        estimator.set_params(early_stopping=True, n_iter_no_change=_ROUND_PATIENCE, tol=1e-6)
+        # Where the classes can be told apart, the log loss creeps towards 0 for thousands of trees.
+        tolerance = 1e-4 if self.problem.classes else 1e-6
+        estimator.set_params(early_stopping=True, n_iter_no_change=_ROUND_PATIENCE, tol=tolerance)
         estimator.fit(
             train.inputs,
             train.labels,
