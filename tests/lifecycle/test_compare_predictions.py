@@ -288,7 +288,7 @@ def test_on_its_training_rows_a_run_is_scored_out_of_fold(rows, target):
     run = fitted("rows.csv", target=target, fold_column="part", folds=None, out="run", report=False)
     other = pd.DataFrame(run.out_of_fold).drop(columns="fold")
     found = densefit.compare("run", other, "rows.csv")
-    assert not found.is_flattered
+    assert not found.is_in_sample
     assert found.a.score == pytest.approx(found.b.score)
     assert found.a.score == pytest.approx(run.metrics["validation"][found.a.score_name], abs=0.005)
     assert found.a.score != pytest.approx(run.evaluate("rows.csv").score)

@@ -72,7 +72,7 @@ def _cells(subgroups: "densefit.Subgroups", value: Hashable, names: list[str]) -
         figures.append(_figure(evaluation.definitions[name], subgroups.score(value, name)))
     headline = evaluation.scores[names[0]]
     interval = ""
-    if figures[0] != "–" and math.isfinite(headline.high - headline.low):
+    if figures[0] != "–" and headline.has_interval:
         low = _figure(headline.metric, headline.low)
         high = _figure(headline.metric, headline.high)
         interval = f"{low} to {high}"

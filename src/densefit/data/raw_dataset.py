@@ -129,7 +129,8 @@ class RawDataset:
     targets: Names = ()
     weight_column: str | None = None
     group_column: str | None = None
-    group_cells: Cells | None = None  # That column, whose order of values a splitter follows.
+    # A scikit-learn splitter sorts the groups by value, so it needs that column's own cells.
+    group_cells: Cells | None = None
     fold_column: str | None = None
     has_nominal_labels: bool = False  # Whether the source declared the labels to be categories.
     is_first_batch: bool = False  # With partial_fit, later batches may fill its empty columns.

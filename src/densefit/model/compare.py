@@ -37,7 +37,7 @@ _SCORE_TOLERANCE = 0.005  # ROC AUC is reported on a common scale, which the fol
 
 class _Side(NamedTuple):
     evaluation: Evaluation
-    is_flattered: bool = False  # Whether a model answered for rows that it was trained on.
+    is_in_sample: bool = False  # Whether a model answered for rows that it was trained on.
 
 
 def compare(
@@ -86,7 +86,7 @@ def compare(
         if note.level == logging.INFO:  # Such as which class a lone probability is taken for.
             log.info("%s", note.text)
     comparison = Comparison.of(first.evaluation, second.evaluation)
-    return replace(comparison, is_flattered=first.is_flattered or second.is_flattered)
+    return replace(comparison, is_in_sample=first.is_in_sample or second.is_in_sample)
 
 
 def is_model(given: object) -> bool:
@@ -144,7 +144,7 @@ def _score(model: Model, raw_rows: RawRows, rows: Rows, notes: Notes) -> _Side:
             "A model was trained on these rows, which flatter it. Give other rows, or a run folder "
             "with out-of-fold predictions for all of these, in this order"
         )
-        return _Side(evaluation, is_flattered=True)
+        return _Side(evaluation, is_in_sample=True)
     notes.tell("A model was trained on these rows, so its out-of-fold predictions are scored")
     return _Side(out_of_fold)
 

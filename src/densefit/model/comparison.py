@@ -81,7 +81,7 @@ class Comparison:
             None for regression.
         metric: The difference that alone decides, if either model was trained for a `metric`. It is
             None if they were trained for two different ones.
-        is_flattered: Whether a model answered for its own training rows. No winner is then named.
+        is_in_sample: Whether a model answered for its own training rows. No winner is then named.
     """
 
     a: Evaluation
@@ -89,7 +89,7 @@ class Comparison:
     differences: dict[str, Difference]
     changes: Counter[tuple[str, str]] | None
     metric: str | None = None
-    is_flattered: bool = False
+    is_in_sample: bool = False
 
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
@@ -123,7 +123,7 @@ class Comparison:
     @property
     def _unfairness(self) -> str | None:
         """Why these rows cannot show which model is better, if they cannot."""
-        if self.is_flattered:
+        if self.is_in_sample:
             return "a model was trained on these rows"
         # Rows of a single class would favour a model that knows no other.
         if isinstance(self.a.scored, ScoredClasses) and self.a.unscorable_reason:

@@ -47,6 +47,11 @@ class Score(NamedTuple):
         return self.metric.format(value)
 
     @property
+    def has_interval(self) -> bool:
+        """Too few rows or groups leave an end of the interval unbounded."""
+        return math.isfinite(self.low) and math.isfinite(self.high)
+
+    @property
     def span(self) -> str:
         return f"{self.format(self.low)} to {self.format(self.high)}"
 
@@ -267,7 +272,7 @@ class Evaluation:
                 summary["interval"] = [finite(end) for end in self.interval]
         summary["headline"] = self.headline.name
         summary["intervals"] = {
-            name: [score.low, score.high] if math.isfinite(score.high - score.low) else None
+            name: [score.low, score.high] if score.has_interval else None
             for name, score in self.scores.items()
         }
         return summary | self._task_entries() | optional
@@ -282,7 +287,7 @@ class Evaluation:
             if isinstance(entry, int | float):
                 flat[name] = float(entry)
         for name, score in self.scores.items():
-            if math.isfinite(score.high - score.low):
+            if score.has_interval:
                 flat[f"{name}_low"] = score.low
                 flat[f"{name}_high"] = score.high
         return {name: value for name, value in flat.items() if math.isfinite(value)}

@@ -191,7 +191,10 @@ class OutOfFold:
         return Answers(columns, answers.groups)
 
     def answers_in_data_order(self, task: AnyTask) -> tuple[Rows, dict[str, np.ndarray]]:
-        """The rows, and columns of their folds and answers. A repeated row goes by its folds."""
+        """The rows as the data orders them, and columns of their folds and answers.
+
+        A row that several folds hold out appears once for each, in the order of those folds.
+        """
         labels = self.folds.labels
         ranks = np.argsort(np.argsort(labels))
         order = np.lexsort((ranks[self.fold_numbers], self.rows.index))

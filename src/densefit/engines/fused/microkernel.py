@@ -65,7 +65,7 @@ def pack_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value, packed: 
     def write(most: ir.Value | None) -> None:
         simd.store(packed, _words_along(simd, pairs, row, most))
 
-    simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
+    simd.masked_if_fewer(count, numbers_in_register(pairs), write)
 
 
 @_on_addresses
@@ -88,7 +88,7 @@ def pack_transposed(
         for place, words in enumerate(square):
             simd.store(simd.at(packed, place, packed_stride), words)
 
-    simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
+    simd.masked_if_fewer(count, numbers_in_register(pairs), write)
 
 
 @_on_addresses
@@ -101,7 +101,7 @@ def pack_examples(
         words = _words_along(simd, pairs, row, most)
         simd.store(packed, simd.ordered_for_unpacking(words) if pairs else words)
 
-    simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
+    simd.masked_if_fewer(count, numbers_in_register(pairs), write)
 
 
 def _words_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value | None) -> ir.Value:
@@ -112,7 +112,7 @@ def _words_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value | None)
     return simd.narrowed(first, second, interleaves=False)
 
 
-def _numbers_in_register(pairs: bool) -> int:
+def numbers_in_register(pairs: bool) -> int:
     return 2 * LANES if pairs else LANES
 
 

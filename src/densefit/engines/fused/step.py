@@ -93,7 +93,9 @@ class Step:
         self.predicting = np.array([(0, 0), *forward, *_rows([copy_outputs], layer)])
 
         space = _allocate(network, optimiser_state, rule, threads, blocks, indices)
-        stored_rows = sum(architecture.sizes) if any(each.stores_rows for each in blocks) else 0
+        stored_rows = 0
+        if any(block.stores_rows for block in blocks):
+            stored_rows = sum(architecture.sizes)
         self.training_space = _with_products(space, rule.precision, stored_rows)
         self.predicting_space = self.training_space
         if rule.precision != "float32":

@@ -19,6 +19,7 @@ from densefit.engines.fused.microkernel import (
     PANEL,
     dot_block,
     multiply_block,
+    numbers_in_register,
     pack_along,
     pack_examples,
 )
@@ -59,12 +60,12 @@ def dot_rows_address(precision: str) -> int:
 
 def stored_length(count: int, precision: str) -> int:
     """The room that a row of `count` numbers needs when stored, as a count of float32."""
-    return (count + 1) // 2 if precision == "bfloat16" else count
+    return divide_up(count, 2) if precision == "bfloat16" else count
 
 
 @cache
 def _store_rows(pairs: bool) -> Callable[..., None]:
-    in_register = 2 * LANES if pairs else LANES
+    in_register = numbers_in_register(pairs)
 
     @specialised(str(in_register))
     def store_rows(rows: Matrix, count: int, stored: Matrix) -> None:
@@ -148,7 +149,7 @@ def _prefetch_chunk(row: Row, chunk: int, chunks: int) -> None:
 
 @cache
 def _dot_rows(pairs: bool) -> Callable[..., None]:
-    in_register = 2 * LANES if pairs else LANES
+    in_register = numbers_in_register(pairs)
 
     @specialised(str(in_register))
     def dot_rows(
