@@ -305,3 +305,15 @@ def test_training_rows_name_no_winner_without_out_of_fold_predictions_in_their_o
         assert found.winner is None
         assert "trained on these rows" in found.verdict()
         assert f"log loss: {found.a.loss:.4g} for a" in str(found)
+
+
+def test_shuffled_training_rows_are_noticed_when_a_rare_class_is_never_predicted():
+    random = np.random.default_rng(0)
+    signal = random.normal(size=1500)
+    chances = 1 / (1 + np.exp(3.5 - signal))
+    rare = pd.DataFrame({"signal": signal, "left": random.random(1500) < chances})
+    run = fitted(rare, target="left", folds=2, epochs=30)
+    assert not densefit.compare(run, chances, rare).is_in_sample
+    found = densefit.compare(run, chances[::-1], rare[::-1])
+    assert found.is_in_sample
+    assert found.winner is None

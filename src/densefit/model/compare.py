@@ -33,6 +33,7 @@ from densefit.tasks.scored_rows import ScoredClasses
 _END_OF_MODEL_LENGTH = b"\0\0\0\0{"
 _ROWS_TO_CHECK = 1000
 _SCORE_TOLERANCE = 0.005  # ROC AUC is reported on a common scale, which the folds do not share.
+_LOSS_TOLERANCE = 0.005  # As a share of the loss.
 
 
 class _Side(NamedTuple):
@@ -164,9 +165,14 @@ def _out_of_fold(model: Model, rows: Rows, own: Evaluation) -> Evaluation | None
         indices = task.indices_of(answers.texts)[answers.codes]
         scored = replace(scored, predictions=scored.display_order[indices])
     evaluation = Evaluation(scored)
-    # The data's hash ignores the order of its rows, but another order would spoil this score.
-    reported = model.metrics["validation"][evaluation.score_name]
-    if not math.isclose(evaluation.score, reported, abs_tol=_SCORE_TOLERANCE):
+    # The data's hash ignores the order of its rows, but another order would spoil the scores.
+    reported = model.metrics["validation"]
+    reported_score = reported[evaluation.score_name]
+    if not math.isclose(evaluation.score, reported_score, abs_tol=_SCORE_TOLERANCE):
+        return None
+    # If a rare class is never predicted, any order has the same accuracy, but not the same loss.
+    has_same_loss = math.isclose(evaluation.loss, reported["loss"], rel_tol=_LOSS_TOLERANCE)
+    if isinstance(task, Classes) and not has_same_loss:
         return None
     return evaluation
 
